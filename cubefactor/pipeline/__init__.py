@@ -1,0 +1,1 @@
+"""Blocks, the iteration loop, checkpoints, the jobs, their settings and clusters."""
