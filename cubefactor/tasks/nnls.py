@@ -5,8 +5,9 @@ block principal pivoting (Júdice and Pires) through a table with one linear map
 small product. Every other problem, and any sample on which pivoting stalls, goes by Lawson and Hanson's active set.
 """
 
+from typing import Any
+
 import numpy as np
-from numba import intp
 
 from cubefactor.tasks.compiled import kernel
 
@@ -14,6 +15,7 @@ _TABLE_MAX_K = 12  # 2^k maps of (k + 1)² numbers still fit in the cache
 _TABLE_MIN_EIGENVALUE = 1e-8  # the maps are explicit inverses, which lose as many digits as the condition has
 _DEPENDENT = 1e-13  # squared sine of the angle below which a component lies in the span of the others
 _FLAT = 1e-13  # a gradient this small, relative to the sample, is rounding error
+_NONE: Any = np.int64(0)  # a count that starts from the literal 0 would compile each helper twice
 
 
 def solve_nonnegative(
@@ -65,7 +67,7 @@ def _pivot_blocks(
     for sample in range(count):
         if not pending[sample]:
             continue
-        support = intp(0)
+        support = _NONE
         for i in range(k):
             target[i] = projections[i, sample] * scales[i]
             support |= (solution[i, sample] > 0) << i
@@ -141,7 +143,7 @@ def _grow_active_sets(
     for sample in range(count):
         if not pending[sample]:
             continue
-        size, flat, total = intp(0), 0.0, 0.0  # a literal would compile each helper twice
+        size, flat, total = _NONE, 0.0, 0.0
         for i in range(k):
             target[i] = projections[i, sample] * scales[i]
             flat = max(flat, _FLAT * abs(target[i]))
@@ -257,7 +259,7 @@ def _advance(
         for p in range(size):
             x[members[p]] = trial[p]
         return size
-    kept = intp(0)
+    kept = _NONE
     for p in range(size):
         member = members[p]
         x[member] += step * (trial[p] - x[member])
