@@ -1,0 +1,81 @@
+"""PAPNMF: projected gradient steps, with one adaptive step size for each factor (Robila and Maciak, Eq. 7 to 12)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cubefactor.pipeline.methods.base import Model, Move, NmfMethod
+from cubefactor.pipeline.states import States
+from cubefactor.tasks.fused import update_basis
+from cubefactor.tasks.updates import DESCEND, Rule
+
+BETA, SIGMA = 0.1, 0.01
+_LONGEST_SEARCH = 20  # rungs in one round, as in Lin's method
+_LADDER = np.array([0, -1, 1])  # one pass takes the step of the first rung, and tests all three
+
+# Takes the step of the first size; returns what came of it, and the Armijo sums of every size.
+Attempt = Callable[[np.ndarray], tuple[Any, np.ndarray]]
+
+
+class Papnmf(NmfMethod):
+    """A step size is `step_size` x BETA ** rung, and the method's memory is the rung of each factor."""
+
+    patience = 5  # a gradient step often brings a component back by itself
+
+    @property
+    def unit(self) -> float:
+        """Step sizes have units. From a given start they are the data's own, as in the paper."""
+        return 1.0 if self.given else self.matrix.rms
+
+    def first_memory(self) -> np.ndarray:
+        return np.zeros(2, int)
+
+    def move(self, model: Model, states: States | None) -> Move:
+        def rule(sizes: np.ndarray) -> Rule:
+            return Rule(DESCEND, self.settings.sum_to_one, step_sizes=sizes)
+
+        def move_coefficients(sizes: np.ndarray) -> tuple[Any, np.ndarray]:
+            moved, sums = self.update_coefficients(model.basis, states, rule(sizes))
+            return (moved, sums), sums.trials
+
+        first, (moved, sums) = self._search(model.memory[0], move_coefficients)
+        second, basis = self._search(model.memory[1], lambda sizes: update_basis(model.basis, sums, rule(sizes)))
+        figures = ("coefficient_step", self._size(first)), ("basis_step", self._size(second))
+        return Move(basis, moved, sums, np.array([first, second]), figures)
+
+    def _size(self, rung: Any) -> Any:
+        return self.settings.step_size * BETA**rung
+
+    def _search(self, rung: int, attempt: Attempt) -> tuple[int, Any]:
+        """Lin's search: lengthen the step while it passes Eq. 11 and still changes, or shorten it until it passes.
+
+        The step size seldom changes from one round to the next, and then one attempt is enough.
+        """
+        trials: dict[int, np.ndarray] = {}
+        taken: dict[int, Any] = {}
+
+        def take(rung: int) -> Any:
+            if rung not in taken:
+                taken.clear()
+                taken[rung], sums = attempt(self._size(rung + _LADDER))
+                trials.update(zip(rung + _LADDER, sums, strict=True))
+            return taken[rung]
+
+        def passes(rung: int) -> bool:
+            if rung not in trials:
+                take(rung)
+            slope, curvature = trials[rung]
+            return bool((1 - SIGMA) * slope + curvature / 2 <= 0)
+
+        lengthen = passes(rung)
+        for _ in range(_LONGEST_SEARCH):
+            if not lengthen:
+                rung += 1
+                if passes(rung):
+                    break
+            elif passes(rung - 1) and (trials[rung - 1] != trials[rung]).any():
+                rung -= 1
+            else:
+                break
+        return rung, take(rung)

@@ -1,0 +1,131 @@
+"""The first pass: load the blocks, find which samples and features hold data, and draw a sample."""
+
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import DataNode, List, Task, TaskRef
+
+from cubefactor.errors import InputError
+from cubefactor.pipeline.blocks import Block, Window, chunk_graph, independent_readers, load, stage
+from cubefactor.pipeline.layout import Layout
+from cubefactor.pipeline.runtime import Runtime, log
+from cubefactor.pipeline.states import Outcome, States
+from cubefactor.pipeline.sweeps import Groups, Pass
+from cubefactor.tasks.draws import uniform
+from cubefactor.tasks.screening import BORDER, EMPTY, GAPPY, VALID, Census
+
+_TOLERATED_GAPS = 0.05  # a feature that more of the samples lack is left out, rather than all those samples
+
+
+class Survey(NamedTuple):
+    blocks: States
+    good: np.ndarray
+    censuses: list[Census]
+    sample: np.ndarray
+    sample_index: np.ndarray
+
+
+class _Site(NamedTuple):
+    raw: Any  # the window's values, or a function that reads them
+    window: Window
+    keep: bool  # whether the block stays in memory
+
+
+class _Findings(NamedTuple):
+    censuses: dict[int, Census]  # by source
+    drawn: list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # lots, indices and values
+
+    def merge(self, other: "_Findings") -> "_Findings":
+        shared = {n: census.merge(other.censuses[n]) for n, census in self.censuses.items() if n in other.censuses}
+        return _Findings(self.censuses | other.censuses | shared, self.drawn + other.drawn)
+
+
+def survey(layout: Layout, groups: Groups, runtime: Runtime, sample_size: int, seed: int) -> Survey:
+    """One pass, and another only if bands turn out to be empty or valid samples too rare for the first draw."""
+    sites, upstream = _sites(layout, groups, runtime)
+    good, spectra = layout.declared_good, layout.sources[0].kind == "cube"
+    rate = 2 * sample_size / sum(source.samples for source in layout.sources)
+    while good.any():
+        work = Pass(_inspect, (good, spectra, rate, seed), _Findings.merge)
+        blocks, findings = groups.run(work, sites, None, upstream)
+        censuses = [findings.censuses[number] for number in range(len(layout.sources))]
+        total = reduce(Census.merge, censuses)
+        empty = np.any([_empty_features(census, spectra) for census in censuses], axis=0)
+        lots, index, values = (np.concatenate(parts) for parts in zip(*findings.drawn, strict=True))
+        if empty.any() and not empty.all():
+            log.info("Leaving out %d band(s) that hold no data", empty.sum())
+            good = good.copy()
+            good[good] = ~empty
+        elif len(lots) < min(sample_size / 4, total.counts[VALID]):
+            rate = 2 * sample_size / total.counts[VALID]
+        else:
+            _require_data(total)
+            chosen = np.argsort(lots)[:sample_size]
+            return Survey(blocks, good, censuses, values[chosen], index[chosen])
+        del blocks  # before the next pass loads them again
+    raise InputError("every band is marked bad or dropped")
+
+
+def _empty_features(census: Census, spectra: bool) -> np.ndarray:
+    present = census.counts[VALID] + census.counts[GAPPY]
+    lacking = census.missing >= min(max(_TOLERATED_GAPS * present, 3), max(present, 1))
+    filled = (census.lowest == census.highest) & (census.highest <= 0) & (present > 1) & spectra
+    return lacking | filled
+
+
+def _require_data(census: Census) -> None:
+    counts = census.counts
+    if not counts[VALID] + counts[GAPPY]:
+        raise InputError(
+            f"there is no valid pixel: {counts[EMPTY]:,} are nodata or masked, "
+            f"and {counts[BORDER]:,} are all zero or constant across bands"
+        )
+    if counts[VALID] and not census.energy:
+        raise InputError("the data is all zero")
+
+
+def _inspect(
+    site: _Site, _: None, good: np.ndarray, spectra: bool, rate: float, seed: int
+) -> tuple[Block | partial[Block], _Findings]:
+    read = partial(load, site.raw, site.window, good, spectra)
+    block = read()
+    lots = uniform(block.index, seed)
+    chosen = np.flatnonzero(lots < rate)
+    drawn = lots[chosen], block.index[chosen], block.values[chosen]
+    return block if site.keep else read, _Findings({site.window.source: block.census}, [drawn])
+
+
+def _sites(layout: Layout, groups: Groups, runtime: Runtime) -> tuple[States, dict[Any, Any]]:
+    """Each task's sites, and the graph of the chunks that they cannot read by themselves."""
+    share = layout.plan.kept_share
+    raws: list[Any] = []
+    upstream: dict[Any, Any] = {}
+    for number, (source, chunks) in enumerate(zip(layout.sources, layout.chunks, strict=True)):
+        if not isinstance(source.grid, da.Array):
+            raws += [source.grid[window.rows, window.columns] for window in layout.windows if window.source == number]
+            continue
+        graph, keys = chunk_graph(source.grid.rechunk(chunks))
+        readers = independent_readers(graph, keys)
+        if readers is None and share < 1 and runtime.can_spill:
+            log.info("Copying the input to scratch space, since its chunks cannot be read one block at a time")
+            readers = independent_readers(
+                *chunk_graph(stage(source.grid, chunks, runtime.scratch(), runtime.engine.compute))
+            )
+        if readers is None:
+            upstream |= graph
+        raws += readers or [TaskRef(key) for key in keys]
+
+    def sites(numbers: range) -> Any:
+        places = [(layout.windows[i], i + 1 <= share * len(raws)) for i in numbers]
+        if not upstream:
+            return DataNode(None, _pair([raws[i] for i in numbers], places))
+        parts = (raws[i] if isinstance(raws[i], TaskRef) else DataNode(None, raws[i]) for i in numbers)
+        return Task(None, _pair, List(*parts), places)
+
+    return States([sites(numbers) for numbers in groups.numbers]), upstream
+
+
+def _pair(raws: list[Any], places: list[tuple[Window, bool]]) -> Outcome:
+    return Outcome([_Site(raw, *place) for raw, place in zip(raws, places, strict=True)])
