@@ -189,10 +189,18 @@ def _remote_facts(urls: Sequence[str]) -> Iterator[tuple[Any, ...]]:
 
 
 @contextmanager
+def writing_errors(url: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CubefactorError(f"Cannot write {shown(url)}: {shown(str(error.__cause__ or error))}") from error
+
+
+@contextmanager
 def writing(url: str) -> Iterator[Path]:
     """A local path to write to. It becomes `url` only if the block ends well, so no half-written file appears."""
     beside = None if is_remote(url) else Path(url).parent
-    try:
+    with writing_errors(url):
         if beside:
             beside.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".cubefactor-", dir=beside) as folder:
@@ -203,5 +211,3 @@ def writing(url: str) -> Iterator[Path]:
             else:
                 store, path = filesystem(url)
                 store.put_file(str(draft), path)
-    except OSError as error:
-        raise CubefactorError(f"Cannot write {shown(url)}: {shown(str(error.__cause__ or error))}") from error

@@ -30,10 +30,10 @@ def inspect(url: str) -> Source | Catalog | Collection:
             if len(products) > 1:
                 raise InputError(f"{files.shown(url)} holds several cubes. Name one: {', '.join(products[:40])}.")
             return _raster(collection.url_of(products[0])) if products else collection
-        return _container(url) or _raster(enmap.image_beside(url) or url)
+        return container(url) or _raster(enmap.image_beside(url) or url)
 
 
-def _container(url: str) -> Catalog | None:
+def container(url: str) -> Catalog | None:
     start = files.head(url, 520)
     if not start:
         raise InputError(f"{files.shown(url)} is empty.")

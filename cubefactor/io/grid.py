@@ -130,10 +130,15 @@ def place_maps(maps: xr.Dataset, cube: xr.DataArray) -> xr.Dataset:
         maps, grid = _orthorectified(maps, cube, lookup)
     elif not grid.transform:
         maps = maps.assign_coords({name: cube[name].variable for name in ("y", "x") if name in cube.coords})
-    return mapped(maps, grid)
+    return _mapped(maps, grid)
 
 
-def mapped(dataset: xr.Dataset, grid: Grid) -> xr.Dataset:
+def placed_dataset(array: xr.DataArray, name: str, grid: Grid) -> xr.Dataset:
+    """`array` on `grid`, as it is written to a store."""
+    return _mapped(array.drop_vars(_PLACEMENT, errors="ignore").to_dataset(name=name), grid)
+
+
+def _mapped(dataset: xr.Dataset, grid: Grid) -> xr.Dataset:
     if grid == Grid():
         return dataset
     placed = dataset.assign_coords(grid_coordinates(grid, dataset.sizes["y"], dataset.sizes["x"]))
@@ -142,7 +147,8 @@ def mapped(dataset: xr.Dataset, grid: Grid) -> xr.Dataset:
     return placed.assign({name: placed[name].assign_attrs(grid_mapping="spatial_ref") for name in names})
 
 
-def _orthorectified(maps: xr.Dataset, cube: xr.DataArray, lookup: Lookup) -> tuple[xr.Dataset, Grid]:
+def source_pixels(cube: xr.DataArray, lookup: Lookup) -> tuple[np.ndarray, np.ndarray, Grid]:
+    """The row and column of `cube` behind each cell of the map grid, with a row of -1 for none, and that grid."""
     indices = []
     for table, name, origin, size in zip(
         (lookup.rows, lookup.columns), ("row", "column"), lookup.origin, lookup.sensor_shape, strict=True
@@ -157,6 +163,11 @@ def _orthorectified(maps: xr.Dataset, cube: xr.DataArray, lookup: Lookup) -> tup
         down, across = (np.flatnonzero((rows >= 0).any(axis=axis)) for axis in (1, 0))
         footprint = slice(down[0], down[-1] + 1), slice(across[0], across[-1] + 1)
         rows, columns, grid = rows[footprint], columns[footprint], grid.moved(down[0], across[0])
+    return rows, columns, grid
+
+
+def _orthorectified(maps: xr.Dataset, cube: xr.DataArray, lookup: Lookup) -> tuple[xr.Dataset, Grid]:
+    rows, columns, grid = source_pixels(cube, lookup)
 
     def resampled(variable: xr.Variable) -> xr.Variable:
         variable = variable.transpose(..., "y", "x")

@@ -15,6 +15,7 @@ from cubefactor.io.blocks import BLOCK_BYTES, Reader
 from cubefactor.io.catalog import Catalog, Variable
 from cubefactor.io.containers import declared_calibration, declared_metadata
 from cubefactor.io.formats import inspect
+from cubefactor.io.ingest import restored
 from cubefactor.io.pictures import MAX_PICTURE_PIXELS, Collection, Pictures, resized, shape_of
 from cubefactor.io.source import IMAGES, Calibration, Source
 from cubefactor.io.stored import Arranged, Box, Shape, folded, whole
@@ -53,7 +54,7 @@ class ImageOptions:
                 raise InputError(f"{option} does not apply to the image files in {files.shown(url)}.")
             return _from_pictures(found.pictures(), size)
         with files.reading(url):
-            source = _from_array(found, self.variable, _sides(self.image_shape, "--image-shape"))
+            source = restored(_from_array(found, self.variable, _sides(self.image_shape, "--image-shape")), found)
         if size is None or size == source.stored.shape[1:]:
             return source
         return replace(source, stored=_Resized(Reader.of(source), size), calibration=Calibration())

@@ -16,6 +16,7 @@ from cubefactor.io.cubes import CubeOptions, with_nodata
 from cubefactor.io.formats import inspect
 from cubefactor.io.grid import grid_of, lookup_of
 from cubefactor.io.images import ImageOptions, is_image_set
+from cubefactor.io.ingest import restored
 from cubefactor.io.pictures import Collection
 from cubefactor.io.source import CUBE, IMAGES, MATRIX, Source
 
@@ -55,7 +56,8 @@ def open_input(
             raise InputError(f"{option} does not apply to the {_KINDS[dims]} in {files.shown(url)}.")
     if isinstance(found, Catalog) and dims == MATRIX:
         with files.reading(url):
-            source = with_nodata(read_matrix(found, found.choose(variable, found.with_axes(2), "matrix"), axes), nodata)
+            matrix = read_matrix(found, found.choose(variable, found.with_axes(2), "matrix"), axes)
+            source = with_nodata(restored(matrix, found), nodata)
     else:
         source = (cube if dims == CUBE else images).apply(found, url)
     return as_array(source, url, options=images if dims == IMAGES else cube, block_bytes=block_bytes)

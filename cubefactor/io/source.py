@@ -1,5 +1,6 @@
 """One description of an input, which every format's reader fills in."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -106,12 +107,12 @@ def _in_nanometres(
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
     known = centres[np.isfinite(centres) & (centres > 0)]
     counting = centres[0] in (0, 1) and centres.size > 1 and (np.diff(centres) == 1).all()
-    if not known.size or units == "index" or (counting and not units.startswith(("mic", "um", "µm", "μm"))):
+    if not known.size or units in ("index", "band number") or (counting and not re.search("micr|[uµμ]m\\b", units)):
         return None, None
-    if "wavenumber" in units or units in ("cm-1", "cm^-1", "1/cm"):
+    if re.search(r"wave ?number|cm\^?-1|1/cm", units):
         centres = np.where(centres > 0, centres, np.nan)
         return 1e7 / centres, None if widths is None else 1e7 * widths / centres**2
-    if units.startswith("angstr"):
+    if "angstr" in units:
         factor = 0.1
     elif units == "mm" or units.startswith("millim"):
         factor = 1e6

@@ -8,13 +8,13 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from cubefactor.errors import CubefactorError, InputError
+from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.blocks import BLOCK_BYTES
 from cubefactor.io.envi import INTERLEAVES, RawTarget
 from cubefactor.io.envi_header import grid_fields, header_text
 from cubefactor.io.formats import is_zarr
-from cubefactor.io.grid import grid_of, mapped
+from cubefactor.io.grid import grid_of, placed_dataset
 from cubefactor.io.source import CUBE
 from cubefactor.io.tables import write_table
 
@@ -28,8 +28,6 @@ __all__ = [
     "write_table",
     "write_zarr",
 ]
-
-_CF_ENCODING = ("_FillValue", "dtype", "scale_factor", "add_offset")
 
 
 def write_zarr(dataset: xr.Dataset, url: files.PathLike) -> None:
@@ -46,14 +44,12 @@ def write_zarr(dataset: xr.Dataset, url: files.PathLike) -> None:
         if variable.chunks and variable.size:
             variable.data = _regular(variable.data)
             encoding[name]["chunks"] = variable.data.chunksize
-    try:
+    if is_zarr(location):
+        raise InputError(f"{files.shown(location)} exists already.")
+    with files.writing_errors(location):
         dataset.to_zarr(
             location, mode="w-", zarr_format=2, consolidated=True, encoding=encoding, write_empty_chunks=True
         )
-    except FileExistsError as error:
-        raise InputError(f"{files.shown(location)} exists already.") from error
-    except OSError as error:
-        raise CubefactorError(f"Cannot write {files.shown(location)}: {files.shown(str(error))}") from error
 
 
 def _regular(array: da.Array) -> da.Array:
@@ -122,8 +118,7 @@ def write_cube(cube: xr.DataArray, url: files.PathLike) -> None:
     location, cube = files.locate(url), cube.transpose(*CUBE)
     suffix, grid = files.suffix_of(location), grid_of(cube)
     if suffix == ".zarr":
-        bare = cube.drop_vars(["row", "column", "lookup_table", "spatial_ref"], errors="ignore")
-        write_zarr(mapped(bare.to_dataset(name="cube"), grid), location)
+        write_zarr(placed_dataset(cube, "cube", grid), location)
     elif suffix in (".tif", ".tiff"):
         from cubefactor.io.geotiff import write_tiles
 

@@ -1,6 +1,7 @@
 """Zarr stores of version 2 and 3, from any writer."""
 
 import base64
+import math
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,17 @@ def check_version(attrs: Any, url: str) -> None:
             f"{files.shown(url)} has format version {version}, and this cubefactor reads up to {FORMAT_VERSION}. "
             "Upgrade cubefactor."
         )
+
+
+def check_complete(url: str, variable: Variable) -> None:
+    """For a store that was written with every chunk. Zarr reads a missing one as zeros."""
+    if not url.startswith("http"):
+        needed = math.prod(
+            math.ceil(size / step) for size, step in zip(variable.shape, variable.stored.grain, strict=True)
+        )
+        present = sum(name.replace(".", "").isdigit() for name in files.contents(files.child(url, variable.path)))
+        if present < needed:
+            raise InputError(f"{files.shown(url)} is incomplete: {variable.path} has {present} of its {needed} chunks.")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,34 @@
+"""One description of a spectral library, which each of its formats fills in."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from cubefactor.io.source import Bands
+
+# The USGS libraries keep these among their spectra, and so do tables that people make.
+_NOT_A_SPECTRUM = re.compile(
+    r"(wavelengths?|wavenumbers?|resolution|bandpass|fwhm|bbl|error ?bars?|data value = channel)(\b|_)", re.IGNORECASE
+)
+
+
+def as_library(values: ArrayLike, names: Sequence[str] | None, bands: Bands) -> xr.DataArray:
+    """`values` is (spectrum, band). Fill values and bad bands become NaN, and rows that are no spectra are left out."""
+    spectra = np.array(values, float)
+    count, length = spectra.shape
+    names = [""] * count if names is None else names
+    if len(names) != count:
+        raise ValueError(f"it has {count} spectra and {len(names)} names")
+    labels = np.array([name.strip() or f"spectrum {index}" for index, name in enumerate(names, 1)], object)
+    spectra[~(np.abs(spectra) < 1e30) | (spectra == -9999)] = np.nan
+    if bands.good is not None:
+        spectra[:, ~bands.good] = np.nan
+    kept = np.array([not _NOT_A_SPECTRUM.match(label) for label in labels], bool)
+    if not length or np.isnan(spectra[kept]).all():
+        raise ValueError("it holds no spectra")
+    listed = {"wavelength": bands.wavelength, "fwhm": bands.fwhm}
+    coordinates = {name: ("band", values, {"units": "nm"}) for name, values in listed.items() if values is not None}
+    return xr.DataArray(spectra[kept], dims=("spectrum", "band"), coords={"spectrum": labels[kept], **coordinates})
