@@ -22,6 +22,7 @@ _HOMES = {
     "unmix": "pipeline.unmix",
     "nbmf": "pipeline.nbmf",
     "solve_binary": "pipeline.nbmf",
+    "simulate": "pipeline.simulate",
     "score": "pipeline.scoring",
 }
 __all__ = ["BatchError", "CubefactorError", "InputError", "OutputBusyError", "StoppedError", *_HOMES]

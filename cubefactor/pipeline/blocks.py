@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask
 import dask.array as da
@@ -20,7 +21,8 @@ Chunks = tuple[tuple[int, ...], ...]
 Reader = Callable[[], np.ndarray]
 
 
-class Window(NamedTuple):
+@dataclass(frozen=True)
+class Window:
     source: int
     rows: slice
     columns: slice
@@ -37,7 +39,8 @@ class Window(NamedTuple):
         return np.add.outer(starts, np.arange(self.columns.start, self.columns.stop)).ravel()
 
 
-class Block(NamedTuple):
+@dataclass(frozen=True)
+class Block:
     values: np.ndarray  # the valid samples on the good features: (sample, feature), float32, read-only, maybe empty
     index: np.ndarray  # their places among all samples, whatever the blocks
     gappy: np.ndarray  # the samples that lack some features, with NaN there
@@ -113,7 +116,7 @@ def stage(grid: da.Array, chunks: Chunks, url: str, compute: Callable[..., Any])
     """Copy `grid` to a scratch store, reading each of its chunks once, so that `chunks` can be read one by one."""
     import zarr
 
-    pieces = tuple(min(own, wanted[0]) for own, wanted in zip(grid.chunksize, chunks, strict=True))
+    pieces = tuple(int(min(own, wanted[0])) for own, wanted in zip(grid.chunksize, chunks, strict=True))
     store = zarr.create_array(url, shape=grid.shape, chunks=pieces, dtype="float32", compressors=None, overwrite=True)
-    compute(grid.rechunk(pieces).store(store, lock=False, compute=False))  # type: ignore[arg-type]
+    compute(grid.rechunk(pieces).store(store, lock=False, compute=False))
     return da.from_array(store, chunks=chunks, inline_array=True, name=False)

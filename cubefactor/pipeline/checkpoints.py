@@ -61,6 +61,10 @@ class Checkpoints:
         if saved["format"] > FORMAT_VERSION:
             raise InputError(f"the checkpoint in {self._root} was written by a newer cubefactor")
         if saved["identity"] != self._identity:
+            if self._runtime.overwrite:
+                log.info("Discarding the checkpoint of another input or other settings")
+                remove(self._root)
+                return None
             raise InputError(
                 f"the checkpoint in {self._root} is from another input, other settings or other blocks. "
                 "Repeat that command to finish it, or pass --overwrite to start afresh"

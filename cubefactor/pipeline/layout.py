@@ -33,7 +33,7 @@ class Layout:
             raise InputError(f"scenes that are fitted together need the same bands, but these have {sorted(counts)}")
         (features,) = counts
         self.declared_good = np.all([source.good for source in sources], axis=0)
-        size = settings.block_size or memory.block_bytes(settings.memory_limit)
+        size = memory.block_bytes(settings)
         samples = max(min(size // (4 * max(features, demand.layers)), demand.block_samples or size), 1)
         total = sum(source.samples for source in sources)
         if total / samples > _MOST_BLOCKS:

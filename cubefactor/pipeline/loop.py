@@ -39,7 +39,7 @@ def has_settled(errors: list[float], tol: float) -> bool:
     return tol > 0 and len(errors) > 1 and abs(errors[-2] - errors[-1]) <= tol * errors[-2]
 
 
-def iterate(method: Method, matrix: Matrix, *, max_iter: int, tol: float, quiet: bool = False) -> Fit:
+def iterate(method: Method, matrix: Matrix, *, max_iter: int, tol: float) -> Fit:
     """Run `method` from its start, or from the job's checkpoint. An interruption leaves a checkpoint."""
     runtime = matrix.runtime
     checkpoints = Checkpoints(matrix)
@@ -51,7 +51,7 @@ def iterate(method: Method, matrix: Matrix, *, max_iter: int, tol: float, quiet:
             while progress.iteration < max_iter and not has_settled(progress.history["error"], tol):
                 progress = progress.after(*method.advance(progress.model, progress.states))
                 pace = (time.perf_counter() - began) / (progress.iteration - first)
-                if not quiet:
+                if not runtime.quiet:
                     _announce(progress, max_iter, pace)
                 progress = checkpoints.keep_if_due(progress)
         except (KeyboardInterrupt, StoppedError):
@@ -59,7 +59,7 @@ def iterate(method: Method, matrix: Matrix, *, max_iter: int, tol: float, quiet:
             raise
     settled = has_settled(progress.history["error"], tol)
     reason = f"the error changed by less than {tol:g}" if settled else "that is the limit"
-    if not quiet:
+    if not runtime.quiet:
         log.info("Stopped after %d iteration(s): %s", progress.iteration, reason)
     return Fit(progress.model, progress.states, progress.history, "tol" if settled else "max_iter")
 

@@ -6,6 +6,7 @@ import psutil
 from dask.utils import format_bytes
 
 from cubefactor.errors import InputError
+from cubefactor.pipeline.settings.base import FitSettings
 
 BLOCK_BYTES = 16 * 2**20
 PROCESS_BYTES = 450 * 2**20  # the interpreter, the libraries, the compiler and the report
@@ -51,11 +52,11 @@ class Plan(NamedTuple):
     peak: int  # bytes, projected
 
 
-def block_bytes(memory_limit: int | None) -> int:
+def block_bytes(settings: FitSettings) -> int:
     """The size of a block. Neither the machine nor the number of workers has a say, so neither changes a result."""
-    if memory_limit is None:
-        return BLOCK_BYTES
-    return min(max((memory_limit - PROCESS_BYTES) // 32, _SMALLEST_BLOCK), BLOCK_BYTES)
+    if settings.block_size or not settings.memory_limit:
+        return settings.block_size or BLOCK_BYTES
+    return min(max((settings.memory_limit - PROCESS_BYTES) // 32, _SMALLEST_BLOCK), BLOCK_BYTES)
 
 
 def plan(budget: Budget, *, threads: int, block: int, data: int, state: int, fixed: int) -> Plan:

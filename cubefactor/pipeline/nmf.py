@@ -67,7 +67,9 @@ def fit(scenes: Sequence[Data], settings: NmfSettings, runtime: Runtime, init: A
     if runtime.engine.threads > 1 and not settings.block_size and _fits_in_one_block(sources):
         if runtime.engine.client:  # a trip through the scheduler takes longer than a round
             task = dask.delayed(_fit_here)(scenes, settings, replace(runtime, engine=Engine("sync")), init)
-            results, runtime.timings = runtime.engine.compute(task)[0]
+            results, timings, previews = runtime.engine.compute(task)[0]
+            runtime.timings |= timings
+            runtime.previews[:] = previews
             return results
         runtime = replace(runtime, engine=Engine("sync"))
 
@@ -106,9 +108,9 @@ def _fits_in_one_block(sources: list[Source]) -> bool:
     return 4 * sum(source.grid.size for source in sources) <= memory.BLOCK_BYTES
 
 
-def _fit_here(scenes: Sequence[Data], settings: NmfSettings, runtime: Runtime, init: Any) -> tuple[Any, Any]:
+def _fit_here(scenes: Sequence[Data], settings: NmfSettings, runtime: Runtime, init: Any) -> tuple[Any, ...]:
     with single_threaded_blas:
-        return fit(scenes, settings, runtime, init), runtime.timings
+        return fit(scenes, settings, runtime, init), runtime.timings, runtime.previews
 
 
 def _given(init: Any, matrix: Matrix, k: int) -> Factors:
@@ -120,7 +122,7 @@ def _given(init: Any, matrix: Matrix, k: int) -> Factors:
         raise InputError("init must be a pair of arrays: the basis and the coefficients") from None
     if any(part.shape[:1] != (k,) or part.size != k * n for part, n in ((basis, features), (coefficients, samples))):
         raise InputError(
-            f"init must have the shapes ({k}, {features}) and ({k}, {samples}), not {basis.shape} and {coefficients.shape}"
+            f"init needs the shapes {k, features} and {k, samples}, not {basis.shape} and {coefficients.shape}"
         )
     basis, coefficients = basis.reshape(k, -1)[:, matrix.good], coefficients.reshape(k, -1)
     if not np.isfinite(coefficients).all():

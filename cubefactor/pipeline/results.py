@@ -69,8 +69,7 @@ def assemble(
 
 def job_attributes(job: str, settings: FitSettings, stop_reason: str) -> dict[str, Any]:
     """What made the result. Only settings that shape it are kept, so that equal fits give identical Datasets."""
-    shaping = settings.model_dump(mode="json", exclude={"memory_limit", "block_size"}, exclude_none=True)
-    return {"job": job, "settings": json.dumps(shaping), "stop_reason": stop_reason}
+    return {"job": job, "settings": json.dumps(settings.shaping()), "stop_reason": stop_reason}
 
 
 def _factors(source: Source, basis: np.ndarray, coefficients: Any, rmse: Any) -> dict[str, tuple[Any, Any]]:
@@ -98,6 +97,9 @@ def _coordinates(matrix: Matrix, source: Source, k: int, iterations: int) -> dic
     if source.kind == "cube":
         coordinates["good"] = xr.Variable("band", matrix.good, {"long_name": "whether the band was fitted"})
     return coordinates | {"component": np.arange(k), "iteration": np.arange(1, iterations + 1)}
+
+
+MASKING = ("samples_", "features_", "negative_")  # the attributes that run.json lists as `masked`
 
 
 def _masking(matrix: Matrix, number: int) -> dict[str, Any]:

@@ -27,9 +27,12 @@ class Runtime:
     budget: Budget
     workspace: str | None = None  # a job's own folder, which all workers see and which outlives a crash
     identity: str = ""  # of the job's input and settings; a checkpoint is resumed only under the same one
+    overwrite: bool = False  # whether a checkpoint under another identity is discarded, rather than refused
     checkpoint_seconds: float = 30.0
+    quiet: bool = False  # whether iterations go unlogged
     timings: dict[str, float] = field(default_factory=dict)  # seconds in each stage, for run.json
     notes: dict[str, Any] = field(default_factory=dict)  # more for run.json: whatever may differ between equal runs
+    previews: list[Any] = field(default_factory=list)  # a glimpse of each source's data, for the report
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -73,10 +76,14 @@ class _SingleThreadedBlas(AbstractContextManager[None]):
 single_threaded_blas = _SingleThreadedBlas()
 
 
-@contextmanager
-def library_runtime(memory_limit: int | None, scheduler: str | None = None) -> Iterator[Runtime]:
-    """The runtime of a call from Python: the current Dask scheduler, and no files unless memory runs short."""
-    engine = Engine(scheduler)
+def current_runtime(memory_limit: int | None) -> Runtime:
+    engine = Engine()
     budget = Budget.of_cluster(engine.client, memory_limit) if engine.client else Budget.of_machine(memory_limit)
+    return Runtime(engine, budget)
+
+
+@contextmanager
+def library_runtime(memory_limit: int | None) -> Iterator[Runtime]:
+    """The runtime of a call from Python: the current Dask scheduler, and no files unless memory runs short."""
     with single_threaded_blas:
-        yield Runtime(engine, budget)
+        yield current_runtime(memory_limit)

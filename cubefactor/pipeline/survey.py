@@ -10,6 +10,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from cubefactor.errors import InputError
 from cubefactor.pipeline.blocks import Block, Window, chunk_graph, independent_readers, load, stage
 from cubefactor.pipeline.layout import Layout
+from cubefactor.pipeline.overview import Quicklook, previews
 from cubefactor.pipeline.runtime import Runtime, log
 from cubefactor.pipeline.states import Outcome, States
 from cubefactor.pipeline.sweeps import Groups, Pass
@@ -36,10 +37,13 @@ class _Site(NamedTuple):
 class _Findings(NamedTuple):
     censuses: dict[int, Census]  # by source
     drawn: list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # lots, indices and values
+    glimpses: list[tuple[Window, np.ndarray]]
 
     def merge(self, other: "_Findings") -> "_Findings":
         shared = {n: census.merge(other.censuses[n]) for n, census in self.censuses.items() if n in other.censuses}
-        return _Findings(self.censuses | other.censuses | shared, self.drawn + other.drawn)
+        return _Findings(
+            self.censuses | other.censuses | shared, self.drawn + other.drawn, self.glimpses + other.glimpses
+        )
 
 
 def survey(layout: Layout, groups: Groups, runtime: Runtime, sample_size: int, seed: int) -> Survey:
@@ -48,7 +52,8 @@ def survey(layout: Layout, groups: Groups, runtime: Runtime, sample_size: int, s
     good, spectra = layout.declared_good, layout.sources[0].kind == "cube"
     rate = 2 * sample_size / sum(source.samples for source in layout.sources)
     while good.any():
-        work = Pass(_inspect, (good, spectra, rate, seed), _Findings.merge)
+        quicklooks = [Quicklook.of(source, good) for source in layout.sources] if spectra and runtime.workspace else []
+        work = Pass(_inspect, (good, spectra, rate, seed, quicklooks), _Findings.merge)
         blocks, findings = groups.run(work, sites, None, upstream)
         censuses = [findings.censuses[number] for number in range(len(layout.sources))]
         total = reduce(Census.merge, censuses)
@@ -63,7 +68,10 @@ def survey(layout: Layout, groups: Groups, runtime: Runtime, sample_size: int, s
         else:
             _require_data(total)
             chosen = np.argsort(lots)[:sample_size]
-            return Survey(blocks, good, censuses, values[chosen], index[chosen])
+            sample, index = values[chosen], index[chosen]
+            if runtime.workspace:
+                runtime.previews[:] = previews(layout.sources, quicklooks, findings.glimpses, good, sample, index)
+            return Survey(blocks, good, censuses, sample, index)
         del blocks  # before the next pass loads them again
     raise InputError("every band is marked bad or dropped")
 
@@ -87,14 +95,15 @@ def _require_data(census: Census) -> None:
 
 
 def _inspect(
-    site: _Site, _: None, good: np.ndarray, spectra: bool, rate: float, seed: int
+    site: _Site, _: None, good: np.ndarray, spectra: bool, rate: float, seed: int, quicklooks: list[Quicklook]
 ) -> tuple[Block | partial[Block], _Findings]:
     read = partial(load, site.raw, site.window, good, spectra)
     block = read()
     lots = uniform(block.index, seed)
     chosen = np.flatnonzero(lots < rate)
     drawn = lots[chosen], block.index[chosen], block.values[chosen]
-    return block if site.keep else read, _Findings({site.window.source: block.census}, [drawn])
+    glimpses = [(site.window, quicklooks[site.window.source].glimpse(block))] if quicklooks else []
+    return block if site.keep else read, _Findings({site.window.source: block.census}, [drawn], glimpses)
 
 
 def _sites(layout: Layout, groups: Groups, runtime: Runtime) -> tuple[States, dict[Any, Any]]:

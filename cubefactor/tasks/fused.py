@@ -57,7 +57,9 @@ def update_block(data: np.ndarray, old: np.ndarray | None, operator: Operator, r
     k, features = operator.projector.shape
     new = np.empty((k, len(data)), np.float32)
     sums = Sums(np.zeros((k, features)), np.zeros((k, k)), np.zeros((len(rule.step_sizes), 2)))
-    _update(frozen(data), _NOTHING if old is None else frozen(old), *map(frozen, operator[:3]), rule, new, *sums)
+    _update(
+        frozen(data), _NOTHING if old is None else frozen(old), *map(frozen, operator[:3]), rule.typed(), new, *sums
+    )
     return new, sums._replace(cross=sums.cross / operator.unit)
 
 
@@ -107,7 +109,9 @@ def _update(
 def update_basis(basis: np.ndarray, sums: Sums, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
     """The basis after `rule`, and the Armijo sums. Its features play the part that samples play for coefficients."""
     new, trials = np.empty(basis.shape, np.float32), np.zeros((len(rule.step_sizes), 2))
-    _update_columns(frozen(basis), frozen(sums.cross), frozen(sums.gram), rule._replace(sum_to_one=False), new, trials)
+    _update_columns(
+        frozen(basis), frozen(sums.cross), frozen(sums.gram), rule._replace(sum_to_one=False).typed(), new, trials
+    )
     return new, trials
 
 

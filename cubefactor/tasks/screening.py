@@ -47,10 +47,9 @@ def screen(raw: np.ndarray, good: np.ndarray, spectra: bool) -> Screened:
     packed = np.empty((0 if good.all() else len(raw), features), np.float32)
     energy, negatives = _classify(raw, runs, spectra, packed, kinds, missing, bounds)
     counts = np.bincount(kinds, minlength=4)
-    if len(packed):
-        values = packed[: counts[VALID]]
-    else:
-        values = raw if counts[VALID] == len(raw) else raw[kinds == VALID]
+    values = packed[: counts[VALID]] if len(packed) else raw
+    if len(values) > counts[VALID]:
+        values = raw[kinds == VALID]
     gappy = np.compress(good, raw[np.flatnonzero(kinds == GAPPY)], axis=1)
     if len(gappy):
         _blank_fill(gappy.reshape(-1), spectra)

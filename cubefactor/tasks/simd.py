@@ -14,7 +14,8 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-_CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_CHOSEN_FEATURES = vars(config)["CPU_FEATURES"]  # NUMBA_CPU_FEATURES, which NUMBA_CPU_NAME=generic empties
+_CPU_FEATURES = get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
 LANES = 16 if "+avx512f" in _CPU_FEATURES else 8 if "+avx" in _CPU_FEATURES else 4
 ROWS = 4 if LANES == 16 else 3  # what the register file holds beside one step's operands
 COLUMNS = 4

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cubefactor.tasks.compiled import kernel
-from cubefactor.tasks.products import TILE, add_product
+from cubefactor.tasks.products import TILE, add_product, frozen
 from cubefactor.tasks.simd import COLUMNS, LANES, row_tile
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
@@ -24,6 +24,12 @@ class Rule(NamedTuple):
     epsilon: float = 0.0  # MULTIPLY's guard against division by zero
     step_sizes: np.ndarray = np.empty(0)  # DESCEND tries them all, and takes the first
     sweeps: int = 0  # of SWEEP
+
+    def typed(self) -> "Rule":
+        """With the one set of types that the kernels are compiled for, even after a trip to a worker."""
+        return Rule(
+            int(self.kind), bool(self.sum_to_one), float(self.epsilon), frozen(self.step_sizes), int(self.sweeps)
+        )
 
 
 @kernel
@@ -111,7 +117,7 @@ def _projected_step(
 def _descend(
     factor: np.ndarray, products: np.ndarray, gram: np.ndarray, rule: Rule, trials: np.ndarray, work: np.ndarray
 ) -> None:
-    """A projected gradient step (Eq. 7). For each size, add ⟨gradient, step⟩ and ⟨step, G step⟩ (Eq. 11) to `trials`."""
+    """A projected gradient step (Eq. 7). Each size adds ⟨gradient, step⟩ and ⟨step, G step⟩ (Eq. 11) to `trials`."""
     k = len(factor)
     gradient, step, bent = work[3], work[4], work[5]
     for j in range(k):
@@ -119,7 +125,7 @@ def _descend(
             gradient[j, i] = -products[j, i]
     add_product(gradient, gram, factor, 0, 0)  # Eq. 12
     for trial in range(len(trials) - 1, -1, -1):
-        _projected_step(step, factor, gradient, np.float32(rule.step_sizes[trial]), rule.sum_to_one, work)
+        _projected_step(step, factor, gradient, rule.step_sizes[trial], rule.sum_to_one, work)
         bent[:] = 0
         add_product(bent, gram, step, 0, 0)
         slope, curvature = _ZERO, _ZERO

@@ -38,10 +38,10 @@ class Hals(NmfMethod):
     def default_start(self) -> tuple[np.ndarray, None]:
         if not self.starts_on_sample:
             return starts.extreme_basis(self.matrix.sample / self.unit, self.settings.k), None
-        here = Runtime(Engine("sync"), self.matrix.runtime.budget)
+        here = Runtime(Engine("sync"), self.matrix.runtime.budget, quiet=True)
         settings = self.settings.model_copy(update={"block_size": None})
         sample = Matrix([Source.of(self.matrix.sample)], settings, Demand(settings.k, len(self.matrix.sample)), here)
-        fit = iterate(replace(self, matrix=sample), sample, max_iter=int(E("SI", 500)), tol=E("ST", 1e-4), quiet=True)
+        fit = iterate(replace(self, matrix=sample), sample, max_iter=int(E("SI", 500)), tol=E("ST", 1e-4))
         return fit.model.basis * (sample.rms / self.unit), None
 
     def move(self, model: Model, states: States | None) -> Move:

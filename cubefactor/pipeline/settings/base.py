@@ -1,8 +1,9 @@
 """How settings are validated, and those that every fit has."""
 
+import reprlib
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -24,6 +25,14 @@ Rank = Annotated[int, Field(ge=1, le=MAX_RANK)]
 Size = Annotated[ByteSize, Field(gt=0)]
 
 
+def _marked(annotation: Any) -> bool:
+    return annotation is PATH or any(map(_marked, get_args(annotation)))
+
+
+class Plain(str):
+    """Text that was typed without quotes, and so may stand for a number or a truth value."""
+
+
 class Settings(BaseModel):
     """A field with a description becomes a flag and a configuration key."""
 
@@ -43,6 +52,11 @@ class Settings(BaseModel):
         return cls.parse({key: value for key, value in values.items() if key in cls.model_fields})
 
     @classmethod
+    def path_keys(cls) -> list[str]:
+        """The settings that name files. PATH may mark the field, or one member of its union."""
+        return [key for key, field in cls.model_fields.items() if PATH in field.metadata or _marked(field.annotation)]
+
+    @classmethod
     def _explain(cls, error: ErrorDetails) -> str:
         key = str(error["loc"][0]) if error["loc"] else ""
         if error["type"] == "extra_forbidden":
@@ -51,10 +65,12 @@ class Settings(BaseModel):
         if error["type"] == "missing" and len(error["loc"]) == 1:
             return f"the setting {key!r} is required"
         reason = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
-        return f"{key} = {error['input']!r}: {reason}" if key else reason
+        return f"{key} = {reprlib.repr(error['input'])}: {reason}" if key else reason
 
 
 class FitSettings(Settings):
+    incidental: ClassVar[frozenset[str]] = frozenset({"memory_limit", "block_size"})  # say how, not what, to compute
+
     seed: int = Field(0, ge=0, description="Seed of every random choice.")
     max_iter: int | None = Field(None, ge=1, le=1_000_000, description="Stop after this many iterations.")
     tol: float | None = Field(
@@ -64,3 +80,7 @@ class FitSettings(Settings):
         None, description="Memory for the whole local job, such as 2GB. By default, what the machine or container has."
     )
     block_size: Size | None = Field(None, description="Data in one block, such as 16MB. By default it is planned.")
+
+    def shaping(self) -> dict[str, Any]:
+        """The settings that shape the result. A job is resumed, or skipped as done, only while these stay the same."""
+        return self.model_dump(mode="json", exclude=set(self.incidental), exclude_none=True)

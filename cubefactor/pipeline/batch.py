@@ -1,0 +1,140 @@
+"""Many scenes, each to its own folder. One that fails does not stop the others, and one that is done is skipped."""
+
+import hashlib
+import re
+import time
+from collections import Counter
+from collections.abc import Sequence
+from glob import has_magic
+from typing import NamedTuple
+
+from cubefactor.errors import CubefactorError, InputError, StoppedError
+from cubefactor.io import files
+from cubefactor.pipeline.engine import Engine
+from cubefactor.pipeline.jobs import Scene, open_scene, run_job
+from cubefactor.pipeline.outputs import Renderer
+from cubefactor.pipeline.publishing import Output
+from cubefactor.pipeline.runtime import Runtime, log, single_threaded_blas
+from cubefactor.pipeline.settings.jobs import Job
+
+MAX_SCENES = 100_000
+_SMALL_SCENE_BYTES = 128 * 2**20  # up to here, one task a scene beats one task a block
+_SIDECARS = (".hdr", ".xml", ".json", ".ovr")
+
+
+class Entry(NamedTuple):
+    input: str
+    scene: str  # the name of its folder
+
+
+class Row(NamedTuple):
+    """A line of the summary."""
+
+    scene: str
+    input: str
+    status: str  # done, skipped or failed
+    seconds: float
+    error: float | None = None
+    message: str = ""
+
+
+def is_pattern(path: str) -> bool:
+    """A name that exists is never a pattern, whatever brackets it holds."""
+    if path.startswith(("http://", "https://")) or not has_magic(path):
+        return False
+    filesystem, inner = files.filesystem(files.locate(path))
+    return not filesystem.exists(inner)
+
+
+def is_batch(job: Job) -> bool:
+    return job.batch or job.together or len(job.input) > 1 or is_pattern(job.input[0])
+
+
+def entries(job: Job) -> list[Entry]:
+    """Each scene and its folder. A folder is named after its file, and never passes from one input to another."""
+    found = list(dict.fromkeys(url for path in job.input for url in _expand(path, files.locate(job.output))))
+    beside = {url.removesuffix(files.suffix_of(url)) for url in found if not url.lower().endswith(_SIDECARS)} | {*found}
+    urls = [url for url in found if not (url.lower().endswith(_SIDECARS) and _described(url) in beside)]
+    if not 0 < len(urls) <= MAX_SCENES:
+        raise InputError(
+            f"{', '.join(map(files.shown, job.input[:3]))} gives {len(urls):,} scenes, not 1 to {MAX_SCENES:,}"
+        )
+    stems = [re.sub(r"[^\w.+-]+", "_", files.stem_of(url))[:120].strip(".") or "scene" for url in urls]
+    uses = Counter(stem.casefold() for stem in stems)
+    named = []
+    for url, stem in zip(urls, stems, strict=True):
+        unique = f"{stem}-{hashlib.sha256(files.shown(url).encode(errors='replace')).hexdigest()[:8]}"
+        owner = _owner(f"{job.output}/{stem}")
+        plain = owner == files.shown(url) or not (
+            owner or uses[stem.casefold()] > 1 or _owner(f"{job.output}/{unique}")
+        )
+        named.append(Entry(url, stem if plain else unique))
+    return named
+
+
+def _expand(path: str, output: str) -> list[str]:
+    url = files.locate(path)
+    if not is_pattern(path):
+        return [url]
+    filesystem, pattern = files.filesystem(url)
+    matches = [
+        filesystem.unstrip_protocol(match) if files.is_remote(url) else match for match in filesystem.glob(pattern)
+    ]
+    wanted = [match for match in matches if not f"{match}/".startswith(f"{output}/") and files.name_of(match)[0] != "."]
+    if not wanted:
+        log.warning("Nothing matches %s", files.shown(path))
+    return sorted(wanted, key=files.natural_order)
+
+
+def _described(sidecar: str) -> str:
+    """The name, with or without its suffix, of the data that a sidecar would describe."""
+    return re.sub(r"(\.aux)?\.\w+$", "", sidecar)
+
+
+def _owner(folder: str) -> str | None:
+    record = Output(folder).run()
+    return record and record["input"]["path"]  # type: ignore[return-value]
+
+
+def run_batch(listed: Sequence[Entry], job: Job, runtime: Runtime, render: Renderer | None) -> list[Row]:
+    if job.together:
+        return _run_together(listed, job, runtime, render)
+    rows: list[Row | None] = [None] * len(listed)
+    threads = runtime.engine.threads
+    if 1 < threads <= len(listed):
+        alone = Runtime(Engine("sync"), runtime.budget.share(threads), quiet=True)
+        rows = runtime.engine.map(
+            _run_entry, listed, job, alone, render, min(_SMALL_SCENE_BYTES, alone.budget.free // 4)
+        )
+    return [row or _run_entry(entry, job, runtime, render) for row, entry in zip(rows, listed, strict=True)]  # type: ignore[misc]
+
+
+def _run_entry(
+    entry: Entry, job: Job, runtime: Runtime, render: Renderer | None, at_most: float = float("inf")
+) -> Row | None:
+    """None if the scene is larger than `at_most` bytes."""
+    began, shown = time.perf_counter(), files.shown(entry.input)
+    try:
+        scene = Scene(open_scene(entry.input, job), f"{job.output}/{entry.scene}")
+        if scene.array.nbytes > at_most:
+            return None
+        with single_threaded_blas:
+            status, (record,) = run_job([scene], job, runtime, render, refresh=True)
+    except StoppedError:
+        raise
+    except Exception as error:  # even a fault of our own costs only this scene
+        message = str(error) if isinstance(error, CubefactorError | OSError) else f"{type(error).__name__}: {error}"
+        log.error("%s failed: %s", shown, message)
+        return Row(entry.scene, shown, "failed", time.perf_counter() - began, message=message)
+    return Row(entry.scene, shown, status, time.perf_counter() - began, record["error"])
+
+
+def _run_together(listed: Sequence[Entry], job: Job, runtime: Runtime, render: Renderer | None) -> list[Row]:
+    began = time.perf_counter()
+    scenes = [Scene(open_scene(entry.input, job), f"{job.output}/{entry.scene}") for entry in listed]
+    status, records = run_job(scenes, job, runtime, render, refresh=True)
+    seconds = (time.perf_counter() - began) / len(scenes)
+    return [
+        Row(entry.scene, files.shown(entry.input), status, seconds, record["error"])
+        for entry, record in zip(listed, records, strict=True)
+    ]

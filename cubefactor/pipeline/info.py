@@ -1,0 +1,24 @@
+"""What a job would do, worked out without reading the data."""
+
+from typing import Any
+
+import xarray as xr
+
+from cubefactor.pipeline.layout import Demand, Layout
+from cubefactor.pipeline.memory import Budget
+from cubefactor.pipeline.settings.base import FitSettings
+from cubefactor.pipeline.sources import Source
+
+
+def describe_plan(array: xr.DataArray, settings: FitSettings, demand: Demand, threads: int) -> dict[str, Any]:
+    budget = Budget.of_machine(settings.memory_limit)
+    layout = Layout([Source.of(array)], settings, demand, budget, threads)
+    return {
+        "data_bytes": 4 * array.size,
+        "blocks": len(layout.windows),
+        "block_samples": layout.block_samples,
+        "share_kept_in_memory": round(layout.plan.kept_share, 3),
+        "maps_on_disk": layout.plan.spills,
+        "peak_bytes": layout.plan.peak,
+        "memory_limit": budget.limit,
+    }
