@@ -36,16 +36,8 @@ def headlines(result: xr.Dataset, run: Mapping[str, Any], sample: str) -> Rows:
         (f"{100 * run['error']:.3g}%", "relative error"),
         (f"{iterations:,}", f"{_plural('iteration', iterations)}, {stop}"),
         (f"{masked['samples_valid']:,}", f"{_plural(sample, masked['samples_valid'])} fitted"),
-        (duration(total_seconds(run)), "run time"),
+        (duration(sum(run["timings"].values())), "run time"),
     ]
-
-
-def total_seconds(run: Mapping[str, Any]) -> float:
-    return float(run["timings"].get("total", sum(run["timings"].values())))
-
-
-def stages(run: Mapping[str, Any]) -> list[tuple[str, float]]:
-    return [(stage, seconds) for stage, seconds in run["timings"].items() if stage != "total"]
 
 
 def masking(run: Mapping[str, Any], sample: str, feature: str) -> Rows:
@@ -76,6 +68,17 @@ def source(run: Mapping[str, Any]) -> Rows:
 
 def table(values: Mapping[str, Any]) -> Rows:
     return [(key, text(value)) for key, value in values.items() if value not in (None, [], {})]
+
+
+def notes(run: Mapping[str, Any]) -> Rows:
+    """Those that are not drawn by iteration, with a row for each entry of a nested one."""
+    rows = []
+    for key, note in run["notes"].items():
+        if isinstance(note, Mapping):
+            rows += [(f"{key} {inner}", value) for inner, value in table(note)]
+        elif key != "sampler_time":
+            rows += table({key: note})
+    return [(key.replace("_", " "), value) for key, value in rows]
 
 
 def text(value: Any) -> str:

@@ -50,7 +50,7 @@ def render(result: xr.Dataset, run: Mapping[str, Any], overview: Overview) -> st
         headlines=facts.headlines(small, run, nouns[0]),
         masking=facts.masking(run, *nouns),
         stride=int(overview["stride"]),
-        history=[fit_figures.convergence(small), *fit_figures.by_iteration(small)],
+        history=[fit_figures.convergence(small), *fit_figures.by_iteration(small, run["notes"])],
         evidence=fit_figures.evidence(small),
         in_detail=k <= _MOST_IN_DETAIL,
         map_pixels=_MAP_PIXELS,
