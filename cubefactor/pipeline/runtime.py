@@ -2,17 +2,19 @@
 
 import atexit
 import logging
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from threading import Lock
 from typing import Any
 from uuid import uuid4
 
 import dask
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from cubefactor.pipeline.engine import Engine
 from cubefactor.pipeline.memory import Budget
@@ -54,6 +56,12 @@ class Runtime:
         return folder
 
 
+@lru_cache(maxsize=1)
+def _thread_pools(modules: int) -> ThreadpoolController:
+    """The search for loaded libraries takes milliseconds, and finds nothing new until more `modules` are imported."""
+    return ThreadpoolController()
+
+
 class _SingleThreadedBlas(AbstractContextManager[None]):
     """Tasks are the parallelism, and BLAS's own would change bits. The last of overlapping fits lifts the limit."""
 
@@ -63,7 +71,7 @@ class _SingleThreadedBlas(AbstractContextManager[None]):
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._limits = threadpool_limits(1, "blas")
+                self._limits = _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas")
             self._users += 1
 
     def __exit__(self, *_: object) -> None:

@@ -50,7 +50,7 @@ def survey(layout: Layout, groups: Groups, runtime: Runtime, sample_size: int, s
     """One pass, and another only if bands turn out to be empty or valid samples too rare for the first draw."""
     sites, upstream = _sites(layout, groups, runtime)
     good, spectra = layout.declared_good, layout.sources[0].kind == "cube"
-    rate = 2 * sample_size / sum(source.samples for source in layout.sources)
+    rate = 1.5 * sample_size / sum(source.samples for source in layout.sources)
     while good.any():
         quicklooks = [Quicklook.of(source, good) for source in layout.sources] if spectra and runtime.workspace else []
         work = Pass(_inspect, (good, spectra, rate, seed, quicklooks), _Findings.merge)
@@ -63,7 +63,7 @@ def survey(layout: Layout, groups: Groups, runtime: Runtime, sample_size: int, s
             log.info("Leaving out %d band(s) that hold no data", empty.sum())
             good = good.copy()
             good[good] = ~empty
-        elif len(lots) < min(sample_size / 4, total.counts[VALID]):
+        elif len(lots) < min(sample_size / 3, total.counts[VALID]):
             rate = 2 * sample_size / total.counts[VALID]
         else:
             _require_data(total)

@@ -11,7 +11,7 @@ from cubefactor.tasks.samplers.anneal import Walker
 from cubefactor.tasks.samplers.auto import Auto
 from cubefactor.tasks.samplers.qubos import Qubos
 from cubefactor.tasks.starts import random_coefficients
-from cubefactor.tasks.updates import SWEEP, Rule
+from cubefactor.tasks.updates import Sweep
 
 _FIRST_HEAT, _LAST_HEAT = 0.35, 0.15
 _COOLING = np.linspace(1, 0, 4)
@@ -65,4 +65,4 @@ def polish(data: np.ndarray, basis: np.ndarray, codes: np.ndarray, seed: int) ->
 
 
 def _follow(basis: np.ndarray, data: np.ndarray, codes: np.ndarray, sweeps: int) -> np.ndarray:
-    return update_basis(basis, sums_of(data, codes), Rule(SWEEP, sum_to_one=False, sweeps=sweeps))[0]
+    return update_basis(basis, sums_of(data, codes), Sweep(sum_to_one=False, dual_sweeps=0, sweeps=sweeps))[0]

@@ -6,12 +6,12 @@ from typing import Any
 import numba
 
 # Everything in fast-math but the promise that there is no NaN or infinity: those mark missing data.
-_FAST_MATH = {"arcp", "contract", "nsz", "reassoc"}
+FAST_MATH = {"arcp", "contract", "nsz", "reassoc"}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile `function` to run without the GIL, and keep the machine code on disk for each kind of CPU."""
-    options: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+    options: dict[str, Any] = {"nogil": True, "fastmath": FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # neither the install nor the home folder is writable

@@ -17,9 +17,9 @@ from cubefactor.tasks.products import (
     scratch,
     write_tile,
 )
-from cubefactor.tasks.updates import Rule, apply_rule, normalize, workspace
+from cubefactor.tasks.updates import LADDER, WORK_TILES, Problem, Rule, Sweep, apply_rule
 
-_NOTHING = frozen(np.empty((0, 0)))
+_RIDGE = 1e-6  # of the diagonal: keeps an inverse within what float32 can use
 
 
 class Sums(NamedTuple):
@@ -35,32 +35,59 @@ class Sums(NamedTuple):
         return max(energy + float(np.vdot(basis, self.gram @ basis - 2 * self.cross)), 0.0)
 
 
-class Operator(NamedTuple):
-    """The basis as the pass uses it. It works on X / unit, so nothing depends on the data's units."""
-
-    projector: np.ndarray  # W / unit
-    gram: np.ndarray  # W Wᵀ
-    inverse: np.ndarray  # of the Gram matrix, to start from the least-squares solution; or empty
-    unit: float
+class Quadratic(NamedTuple):
+    gram: np.ndarray
+    inverse: np.ndarray
 
     @classmethod
-    def of(cls, basis: np.ndarray, unit: float, *, cold: bool = False) -> "Operator":
+    def of(cls, gram: np.ndarray, rule: Rule) -> "Quadratic":
+        if not isinstance(rule, Sweep):
+            return cls(frozen(gram), frozen(gram[:0]))
+        diagonal = gram.diagonal()
+        inverse = np.linalg.inv(gram + np.diag(np.where(diagonal > 1e-30, _RIDGE * diagonal, 1)))
+        if rule.sum_to_one:
+            totals = inverse.sum(axis=0)
+            inverse -= np.outer(totals, totals) / totals.sum()
+        return cls(frozen(gram), frozen(inverse))
+
+
+class Operator(NamedTuple):
+    """The basis W as the pass uses it. It works on X / unit, so nothing depends on the data's units."""
+
+    projector: np.ndarray  # W / unit
+    quadratic: Quadratic  # of W Wᵀ
+    unit: float
+    rule: Rule
+
+    @classmethod
+    def of(cls, basis: np.ndarray, unit: float, rule: Rule) -> "Operator":
         exact = basis.astype(np.float64)
-        gram = exact @ exact.T
-        ridge = 1e-6 * np.diag(gram.diagonal() + 1e-12)
-        inverse = frozen(np.linalg.inv(gram + ridge)) if cold else _NOTHING
-        return cls(frozen(exact / unit), frozen(gram), inverse, unit)
+        return cls(frozen(exact / unit), Quadratic.of(exact @ exact.T, rule), unit, rule)
 
 
-def update_block(data: np.ndarray, old: np.ndarray | None, operator: Operator, rule: Rule) -> tuple[np.ndarray, Sums]:
-    """New (k, sample) coefficients, from the `old` ones or, for a cold operator, from none."""
+def update_block(data: np.ndarray, old: np.ndarray | None, operator: Operator) -> tuple[np.ndarray, Sums]:
+    """New (k, sample) coefficients, from the `old` ones or from zeros."""
     k, features = operator.projector.shape
     new = np.empty((k, len(data)), np.float32)
-    sums = Sums(np.zeros((k, features)), np.zeros((k, k)), np.zeros((len(rule.step_sizes), 2)))
-    _update(
-        frozen(data), _NOTHING if old is None else frozen(old), *map(frozen, operator[:3]), rule.typed(), new, *sums
-    )
-    return new, sums._replace(cross=sums.cross / operator.unit)
+    sums = Sums(np.zeros((k, features)), np.zeros((k, k)), np.zeros((LADDER, 2)))
+    arrays = data, new[:, :0] if old is None else old, operator.projector, *operator.quadratic
+    _update(*map(frozen, arrays), operator.rule, new, *sums)
+    np.divide(sums.cross, operator.unit, out=sums.cross)
+    return new, sums
+
+
+def update_basis(basis: np.ndarray, sums: Sums, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
+    """The basis after `rule`, and the Armijo sums. Its features play the part that samples play for coefficients."""
+    new, trials = np.empty(basis.shape, np.float32), np.zeros((LADDER, 2))
+    rule = rule._replace(sum_to_one=False)
+    _update_columns(frozen(basis), frozen(sums.cross), *Quadratic.of(sums.gram, rule), rule, new, trials)
+    return new, trials
+
+
+@kernel
+def _problem(gram: np.ndarray, inverse: np.ndarray, trials: np.ndarray) -> Problem:
+    work = np.zeros((WORK_TILES + 1, len(gram), TILE), np.float32)
+    return Problem(work[WORK_TILES], gram, inverse, trials, work)
 
 
 @kernel
@@ -77,27 +104,19 @@ def _update(
     trials: np.ndarray,
 ) -> None:
     k, features = projector.shape
-    tile, products, work = scratch(k, TILE), scratch(k, TILE), workspace(k)
+    problem = _problem(gram, inverse, trials)
+    tile, products = np.zeros((k, TILE), np.float32), problem.products
     cross_sum, gram_sum = scratch(k, features), scratch(k, k)
     for start in range(0, len(data), TILE):
         samples = data[start : start + TILE]
         count, half = len(samples), samples.nbytes // 2
         following = address(samples) + samples.nbytes  # each of the two large products fetches half of the next tile
-        products[:] = 0
+        _clear_from(products, np.intp(0))
         add_inner(products, projector, samples, following, half)
-        products[:, count:] = 0
-        if len(inverse):
-            tile[:] = 0
-            add_product(tile, inverse, products, 0, 0)
-            for j in range(k):
-                for i in range(TILE):
-                    tile[j, i] = max(tile[j, i], np.float32(0))
-            if rule.sum_to_one:
-                normalize(tile, work[0, 0])
-        else:
-            read_tile(tile, old, start, count)
-        apply_rule(rule, tile, products, gram, trials, work)
-        tile[:, count:] = 0
+        _clear_from(products, count)
+        read_tile(tile, old, start, count if old.size else 0)
+        apply_rule(rule, tile, problem)
+        _clear_from(tile, count)
         write_tile(new, tile, start, count)
         add_product(cross_sum, tile, samples, following + half, half)
         add_inner(gram_sum, tile, tile, 0, 0)
@@ -106,24 +125,28 @@ def _update(
             carry(gram_total, gram_sum)
 
 
-def update_basis(basis: np.ndarray, sums: Sums, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
-    """The basis after `rule`, and the Armijo sums. Its features play the part that samples play for coefficients."""
-    new, trials = np.empty(basis.shape, np.float32), np.zeros((len(rule.step_sizes), 2))
-    _update_columns(
-        frozen(basis), frozen(sums.cross), frozen(sums.gram), rule._replace(sum_to_one=False).typed(), new, trials
-    )
-    return new, trials
+@kernel
+def _clear_from(tile: np.ndarray, column: int) -> None:
+    for j in range(len(tile)):
+        for i in range(np.uintp(column), np.uintp(TILE)):
+            tile[j, i] = 0
 
 
 @kernel
 def _update_columns(
-    old: np.ndarray, cross: np.ndarray, gram: np.ndarray, rule: Rule, new: np.ndarray, trials: np.ndarray
+    old: np.ndarray,
+    cross: np.ndarray,
+    gram: np.ndarray,
+    inverse: np.ndarray,
+    rule: Rule,
+    new: np.ndarray,
+    trials: np.ndarray,
 ) -> None:
     k, features = old.shape
-    tile, products, work = scratch(k, TILE), scratch(k, TILE), workspace(k)
+    problem, tile = _problem(gram, inverse, trials), np.zeros((k, TILE), np.float32)
     for start in range(0, features, TILE):
         count = min(TILE, features - start)
         read_tile(tile, old, start, count)
-        read_tile(products, cross, start, count)
-        apply_rule(rule, tile, products, gram, trials, work)
+        read_tile(problem.products, cross, start, count)
+        apply_rule(rule, tile, problem)
         write_tile(new, tile, start, count)

@@ -98,15 +98,15 @@ class NmfMethod(ABC):
         return Round(model, move.states, {"error": error, **dict(move.figures)})
 
     def update_coefficients(self, basis: np.ndarray, states: States | None, rule: Rule) -> tuple[States, Sums]:
-        return self.matrix.sweep(_update_block, states, Operator.of(basis, self.unit, cold=states is None), rule)
+        return self.matrix.sweep(_update_block, states, Operator.of(basis, self.unit, rule))
 
     def error(self, basis: np.ndarray, sums: Sums) -> float:
         energy = self.matrix.energy / self.unit**2
         return float(np.sqrt(sums.squared_error(basis, energy) / energy))
 
 
-def _update_block(block: Block, old: np.ndarray | None, operator: Operator, rule: Rule) -> tuple[np.ndarray, Sums]:
-    return update_block(block.values, old, operator, rule)
+def _update_block(block: Block, old: np.ndarray | None, operator: Operator) -> tuple[np.ndarray, Sums]:
+    return update_block(block.values, old, operator)
 
 
 def _random_block(block: Block, _: None, k: int, seed: int) -> tuple[np.ndarray, None]:

@@ -15,7 +15,7 @@ from cubefactor.pipeline.sources import Source
 from cubefactor.pipeline.states import States
 from cubefactor.tasks import starts
 from cubefactor.tasks.fused import update_basis
-from cubefactor.tasks.updates import SWEEP, Rule
+from cubefactor.tasks.updates import Sweep
 
 E = lambda n, d: float(os.environ.get(n, d))
 _FIRST_MOMENTUM, _GROWTH, _CEILING_GROWTH, _SHRINKAGE = 0.5, E("G", 1.05), E("CG", 1.01), E("SH", 1.5)
@@ -26,7 +26,11 @@ class Hals(NmfMethod):
 
     @property
     def starts_on_sample(self) -> bool:
-        return not self.given and self.settings.init == "auto" and self.matrix.samples > 4 * len(self.matrix.sample)
+        return (
+            not self.given
+            and self.settings.init == "auto"
+            and self.matrix.samples > E("SM", 16) * len(self.matrix.sample)
+        )
 
     @property
     def default_tol(self) -> float:
@@ -56,13 +60,6 @@ class Hals(NmfMethod):
         return self._alternate(model.basis, states, np.array([momentum / _SHRINKAGE, momentum]))
 
     def _alternate(self, basis: np.ndarray, states: States | None, memory: np.ndarray) -> Move:
-        k, features = basis.shape
-        sweeps = _sweeps(features, k) * (1 if states else int(E("COLD", 4)))
-        states, sums = self.update_coefficients(basis, states, Rule(SWEEP, self.settings.sum_to_one, sweeps=sweeps))
-        rule = Rule(SWEEP, False, sweeps=_sweeps(self.matrix.samples, k))
-        return Move(update_basis(basis, sums, rule)[0], states, sums, memory)
-
-
-def _sweeps(length: int, k: int) -> int:
-    """Sweeps that cost about as much as the products with the data, whose other side has this `length`."""
-    return int(np.clip(E("SW", 0.5) * length // k, E("MINS", 3), E("MAXS", 20)))
+        rule = Sweep(self.settings.sum_to_one, int(E("DS", 3)) * (1 if states else int(E("COLD", 3))), int(E("PS", 2)))
+        states, sums = self.update_coefficients(basis, states, rule)
+        return Move(update_basis(basis, sums, Sweep(False, int(E("WD", 5)), int(E("WP", 3))))[0], states, sums, memory)

@@ -8,7 +8,7 @@ import numpy as np
 from cubefactor.pipeline.methods.base import Model, Move, NmfMethod
 from cubefactor.pipeline.states import States
 from cubefactor.tasks.fused import update_basis
-from cubefactor.tasks.updates import DESCEND, Rule
+from cubefactor.tasks.updates import Descend
 
 BETA, SIGMA = 0.1, 0.01
 _LONGEST_SEARCH = 20  # rungs in one round, as in Lin's method
@@ -32,8 +32,8 @@ class Papnmf(NmfMethod):
         return np.zeros(2, int)
 
     def move(self, model: Model, states: States | None) -> Move:
-        def rule(sizes: np.ndarray) -> Rule:
-            return Rule(DESCEND, self.settings.sum_to_one, step_sizes=sizes)
+        def rule(sizes: np.ndarray) -> Descend:
+            return Descend(self.settings.sum_to_one, tuple(sizes.tolist()))
 
         def move_coefficients(sizes: np.ndarray) -> tuple[Any, np.ndarray]:
             moved, sums = self.update_coefficients(model.basis, states, rule(sizes))

@@ -3,7 +3,7 @@
 from cubefactor.pipeline.methods.base import Model, Move, NmfMethod
 from cubefactor.pipeline.states import States
 from cubefactor.tasks.fused import update_basis
-from cubefactor.tasks.updates import MULTIPLY, Rule
+from cubefactor.tasks.updates import Multiply
 
 EPSILON = 1e-8
 
@@ -17,6 +17,6 @@ class Pnmf(NmfMethod):
         return min(self.matrix.rms, 1.0) if self.given else self.matrix.rms
 
     def move(self, model: Model, states: States | None) -> Move:
-        rule = Rule(MULTIPLY, self.settings.sum_to_one, epsilon=EPSILON)
+        rule = Multiply(self.settings.sum_to_one, EPSILON)
         states, sums = self.update_coefficients(model.basis, states, rule)
         return Move(update_basis(model.basis, sums, rule)[0], states, sums, model.memory)
