@@ -26,13 +26,8 @@ def solve_nonnegative(
     `gram` may be singular. With `sum_to_one` each sample's coefficients also sum to one. `start` (k, sample) is a guess
     at the answer and only saves time. A sample with a projection that is not finite gets NaN.
     """
-    gram = np.asarray(gram, np.float64)
-    k = len(gram)
-    # Where x sums to one, adding a constant to G moves no minimum, and makes G definite for a flat simplex too.
-    lift = (gram.trace() / k or 1.0) if sum_to_one else 0.0
-    lengths = np.sqrt(gram.diagonal() + lift)
-    scales = np.divide(1.0, lengths, out=np.zeros(k), where=lengths > 0)
-    unit_gram = np.ascontiguousarray((gram + lift) * scales * scales[:, None])
+    unit_gram, scales = _equilibrate(gram, sum_to_one)
+    k = len(scales)
     projections = np.require(projections, np.float64, ["C", "W"])
     solution = np.zeros_like(projections) if start is None else np.array(start, np.float64, order="C")
     pending = np.isfinite(projections).all(axis=0)
@@ -42,6 +37,25 @@ def solve_nonnegative(
         _pivot_blocks(unit_gram, scales, sum_to_one, projections, solution, pending)
     _grow_active_sets(unit_gram, scales, sum_to_one, projections, solution, pending)
     return solution
+
+
+def solve_each_nonnegative(grams: np.ndarray, projections: np.ndarray, *, sum_to_one: bool = False) -> np.ndarray:
+    """As `solve_nonnegative`, with a Gram matrix (sample, k, k) for each sample."""
+    columns = np.array(projections.T[:, :, None], np.float64, order="C")
+    solutions = np.zeros_like(columns)
+    _solve_each(*_equilibrate(grams, sum_to_one), sum_to_one, columns, solutions, np.ones(1, bool))
+    return solutions[:, :, 0].T
+
+
+def _equilibrate(gram: np.ndarray, sum_to_one: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Gram matrices with a unit diagonal, which makes tolerances free of units, and each component's scale."""
+    gram = np.asarray(gram, np.float64)
+    if sum_to_one:  # adding a constant moves no minimum then, and makes G definite for a flat simplex too
+        lift = np.einsum("...ii", gram)[..., None, None] / gram.shape[-1]
+        gram = gram + np.where(lift > 0, lift, 1)
+    lengths = np.sqrt(np.einsum("...ii->...i", gram))
+    scales = np.divide(1.0, lengths, out=np.zeros(lengths.shape), where=lengths > 0)
+    return np.ascontiguousarray(gram * scales[..., None, :] * scales[..., None]), scales
 
 
 def _is_well_conditioned(gram: np.ndarray) -> bool:
@@ -210,6 +224,19 @@ def _grow_active_sets(
             size += 1
         for i in range(k):
             solution[i, sample] = x[i] * scales[i]
+
+
+@kernel
+def _solve_each(
+    grams: np.ndarray,
+    scales: np.ndarray,
+    sum_to_one: bool,
+    projections: np.ndarray,
+    solutions: np.ndarray,
+    pending: np.ndarray,
+) -> None:
+    for sample in range(len(grams)):
+        _grow_active_sets(grams[sample], scales[sample], sum_to_one, projections[sample], solutions[sample], pending)
 
 
 @kernel

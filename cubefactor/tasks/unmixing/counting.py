@@ -1,0 +1,107 @@
+"""Estimates how many materials a scene has, and keeps the evidence."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cubefactor.tasks.unmixing import recipes
+from cubefactor.tasks.unmixing.archetypes import cone_fit
+from cubefactor.tasks.unmixing.matching import unit_rows
+from cubefactor.tasks.unmixing.recipes import View
+from cubefactor.tasks.unmixing.search import Search, Start, stability, with_rare_material
+
+MOST_MATERIALS = 30
+_STARTS = 3
+_BATCH = 4  # candidates tried together; the search ends with a batch in which none earns its place
+_DISTINCT = 0.08  # radians from every mixture of the other endmembers
+_CLEAR_OF_NOISE = 2.0
+_MOST_RARE = 3
+
+
+class Candidate(NamedTuple):
+    k: int
+    power: float  # along the k-th axis, over the most that noise gives: above 1 is signal
+    misfit: float  # root mean square angle between pixels and their model
+    distinctness: float  # the least angle between an endmember and the mixtures of the others
+    stability: float  # the mean over endmembers
+
+
+class Count(NamedTuple):
+    k: int
+    runners_up: list[int]
+    candidates: list[Candidate]
+
+
+def count_materials(search: Search) -> Count:
+    """The rank of the signal where the scene is a simplex. A real scene's rank counts every variation too."""
+    rank, most = search.subspace.rank, min(MOST_MATERIALS, *search.pool.pixels.shape)
+    if rank <= most and _ends_in_noise(search, rank):
+        candidates = [_simplex_candidate(search, k) for k in range(max(rank - 2, 1), min(rank + 2, most) + 1)]
+        doubts = sorted(candidates, key=lambda candidate: abs(candidate.k - rank))
+        return Count(rank, [candidate.k for candidate in doubts[1:3]], candidates)
+
+    candidates, merits, best = [], {}, {}
+    for first in range(1, most + 1, _BATCH):
+        ks = range(first, min(first + _BATCH, most + 1))
+        view = recipes.natural_view(search.pool, search.subspace, ks[-1])
+        for k, starts in zip(ks, search.run(recipes.find_centres, view, ks, _STARTS), strict=True):
+            best[k] = view, min(starts, key=lambda start: start.misfit).vertices
+            candidates.append(_candidate(search, view, starts))
+            merits[k] = _merit(*candidates[-2:]) if k > 1 else 1.0
+        if all(merits[k] < 1 for k in ks):
+            break
+    k = max(k for k, merit in merits.items() if merit >= 1)
+    k = min(k + _rare_materials(*best[k]), most)
+    # Fewer materials are always a fair summary; more are worth a look in order of their merit.
+    larger = sorted((other for other in merits if other > k), key=lambda other: -merits[other])
+    return Count(k, larger[:2] + [k - 1] * (k > 2), candidates)
+
+
+def _ends_in_noise(search: Search, rank: int) -> bool:
+    """Whether the powers fall off a cliff into the noise, or `rank` corners hold the pixels as well as noise allows."""
+    subspace = search.subspace
+    if rank == 1 or not recipes.is_simplex(subspace, rank):
+        return rank == 1 and len(subspace.powers) > 4 * _BATCH
+    if subspace.powers[rank - 1] > _CLEAR_OF_NOISE * subspace.ceiling:
+        return True
+    view = recipes.simplex_view(search.pool, subspace, rank)
+    vertices = search.run(recipes.find_hull_corners, view, [rank], 1)[0][0].vertices
+    return bool(np.average(cone_fit(view.points, vertices)[1], weights=view.weights) < _CLEAR_OF_NOISE * rank)
+
+
+def _simplex_candidate(search: Search, k: int) -> Candidate:
+    view = recipes.simplex_view(search.pool, search.subspace, k)
+    starts = search.run(recipes.find_hull_corners, view, [k], _STARTS)[0]
+    # Judged on all bands, since what the view leaves out is the very thing that differs between candidates.
+    whole = recipes.natural_view(search.pool, search.subspace, search.subspace.rank)
+    moved = [unit_rows(view.spectra(start.vertices) / whole.scales @ whole.axes.T) for start in starts]
+    return _candidate(search, whole, [Start(vertices, recipes.mean_misfit(whole, vertices)) for vertices in moved])
+
+
+def _candidate(search: Search, view: View, starts: list[Start]) -> Candidate:
+    vertices, misfit = min(starts, key=lambda start: start.misfit)
+    k = len(vertices)
+    gaps = [cone_fit(vertices[j : j + 1], np.delete(vertices, j, axis=0))[1][0] for j in range(k) if k > 1]
+    return Candidate(
+        k,
+        power=float(search.subspace.powers[k - 1] / search.subspace.ceiling),
+        misfit=float(np.sqrt(misfit)),
+        distinctness=float(np.arcsin(np.sqrt(min(*gaps, 1)))) if gaps else np.nan,
+        stability=float(stability(view, vertices, starts).mean()),
+    )
+
+
+def _merit(previous: Candidate, candidate: Candidate) -> float:
+    """At least 1 if every endmember stands clear of the others, or the last one halves the squared misfit."""
+    clear = candidate.distinctness / max(_DISTINCT, 2 * candidate.misfit)
+    gain = previous.misfit**2 / max(candidate.misfit**2, 1e-7) / 2
+    return max(clear, gain)
+
+
+def _rare_materials(view: View, vertices: np.ndarray) -> int:
+    for count in range(_MOST_RARE):
+        extended = with_rare_material(view, vertices)
+        if extended is None:
+            return count
+        vertices = extended
+    return _MOST_RARE

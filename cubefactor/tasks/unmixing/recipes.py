@@ -1,0 +1,161 @@
+"""The two ways from a pool of pixels to endmembers. The pool's own spectrum of powers says which one applies.
+
+Where k materials leave nothing but noise, pixels fill a simplex, and its corners are the materials. In a real scene
+each material also varies, so a corner is its oddest pixel, and the material is the middle of its nearly pure ones.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cubefactor.tasks.nnls import solve_nonnegative
+from cubefactor.tasks.starts import successive_projections
+from cubefactor.tasks.unmixing.archetypes import cone_fit, find_archetypes, scattered_seeds
+from cubefactor.tasks.unmixing.facets import FINEST_BLUR, fit_faces
+from cubefactor.tasks.unmixing.matching import unit_rows
+from cubefactor.tasks.unmixing.pool import Pool
+from cubefactor.tasks.unmixing.subspace import Subspace, principal_axes
+
+PURITY = 0.75, 0.9  # a pixel counts towards a material from the first share of it, and fully from the second
+_START_PIXELS = 1500
+_FEWEST_PIXELS_A_FACE = 50
+_FEWEST_AXES, _SPARE_AXES = 16, 6
+_NEGLIGIBLE_NOISE = 0.003  # of the signal
+
+
+class View(NamedTuple):
+    """The pool in a few dimensions: all that a start needs."""
+
+    points: np.ndarray  # (pixel, axis)
+    weights: np.ndarray  # how many pixels of the scene each stands for
+    axes: np.ndarray  # (axis, band)
+    scales: np.ndarray  # (band,): a point is pixel / scales @ axes.T
+    rank: int  # of the signal
+
+    def spectra(self, vertices: np.ndarray) -> np.ndarray:
+        return vertices @ self.axes * self.scales
+
+
+def is_simplex(subspace: Subspace, k: int) -> bool:
+    """Whether all that lies beyond `k` axes is noise, or as good as noise."""
+    powers = subspace.powers
+    return 1 < k <= len(powers) // 2 and bool(powers[k] < max(1.5 * subspace.ceiling, powers[k - 1] / 200))
+
+
+def simplex_view(pool: Pool, subspace: Subspace, k: int) -> View:
+    """On `k` axes, in units of the noise."""
+    scales = subspace.noise * np.sqrt(max(subspace.powers[k] / subspace.ceiling, 1))
+    return _view(pool, subspace.axes[:k], scales, subspace.rank)
+
+
+def natural_view(pool: Pool, subspace: Subspace, k: int) -> View:
+    """In the data's own proportions, by which users compare spectra, but for noisy bands, which count for less."""
+    scales = np.sqrt(subspace.moments.trace()) / subspace.band_weights(_NEGLIGIBLE_NOISE)
+    axes = principal_axes(subspace.moments, scales)[1][: max(_FEWEST_AXES, k + _SPARE_AXES)]
+    return _view(pool, axes, scales, subspace.rank)
+
+
+def _view(pool: Pool, axes: np.ndarray, scales: np.ndarray, rank: int) -> View:
+    return View(pool.pixels @ (axes / scales).T * pool.trust[:, None], pool.weights, axes, scales, rank)
+
+
+def find_hull_corners(view: View, k: int, rng: np.random.Generator) -> np.ndarray:
+    """The corners of a simplex as far as its pixels show them: archetypes, from successive projections."""
+    heights = np.maximum(view.points[:, 0], 1)
+    flat = view.points / heights[:, None]  # on a plane, where brightness no longer matters
+    # Noise throws the direction of a dark pixel far out, so it has to be that much further out to be a seed.
+    centre = heights**2 @ flat / (heights**2).sum()
+    doubt = 4 * np.sqrt(k) / heights / np.maximum(np.linalg.norm(flat - centre, axis=1), 1e-12)
+    seeds = successive_projections(centre + (flat - centre) * np.maximum(1 - doubt, 0.1)[:, None], k)
+    rows = np.concatenate([seeds, _draw_for_simplex(view, rng)])
+    return _at_usual_brightness(view, find_archetypes(flat[rows], heights[rows] ** 2, np.arange(k)))
+
+
+def find_corners(view: View, k: int, rng: np.random.Generator) -> np.ndarray:
+    """One start on a simplex: the corners that pixels show, and then the faces pushed out to where they belong."""
+    vertices = find_hull_corners(view, k, rng)
+    if view.rank < k or len(view.points) < _FEWEST_PIXELS_A_FACE * k or _is_exact(view.points, vertices):
+        return vertices
+    pushed = fit_faces(view.points[_draw_for_simplex(view, rng)], vertices, rng)
+    spectra = view.spectra(pushed)
+    is_physical = np.linalg.norm(np.minimum(spectra, 0), axis=1) < 0.1 * np.linalg.norm(spectra, axis=1)
+    return _at_usual_brightness(view, pushed) if is_physical.all() else vertices
+
+
+def _draw_for_simplex(view: View, rng: np.random.Generator) -> np.ndarray:
+    """Weights are not restored: a simplex is the same for any proportions, and rare materials need the say."""
+    return _draw(view.points, view.weights, max(_START_PIXELS, 250 * view.points.shape[1]), rng)[0]
+
+
+def _is_exact(points: np.ndarray, vertices: np.ndarray) -> bool:
+    """Whether `vertices` already hold all points, to within noise that is finer than faces can be placed."""
+    noise_in_amounts = np.linalg.norm(np.linalg.pinv(vertices), axis=0)
+    return bool(
+        np.median(noise_in_amounts) < FINEST_BLUR and cone_fit(points, vertices)[1].max() < 50 + 4 * len(vertices)
+    )
+
+
+def _at_usual_brightness(view: View, vertices: np.ndarray) -> np.ndarray:
+    """Scale each vertex so that the amounts in a pixel sum to one as nearly as they can."""
+    amounts = cone_fit(view.points, vertices)[0]
+    weighted = amounts * np.sqrt(view.weights)
+    shares = solve_nonnegative(weighted @ amounts.T, weighted.sum(axis=1, keepdims=True))[:, 0]
+    # Where brightness varies too much to tell, a vertex is at most a little brighter than it has been seen to be.
+    shares = np.maximum(shares, 0.25 / np.maximum(amounts.max(axis=1), 1e-3 * amounts.max()))
+    return vertices * (np.average(shares @ amounts, weights=view.weights) / shares)[:, None]
+
+
+def find_centres(view: View, k: int, rng: np.random.Generator) -> np.ndarray:
+    """One start on a real scene: archetypes of the pixels' directions, each moved to the middle of its pure pixels."""
+    drawn, weights = _draw(unit_rows(view.points), _say(view), max(_START_PIXELS, 100 * k), rng)
+    directions = unit_rows(view.points[drawn])
+    return purify(view, find_archetypes(directions, weights, scattered_seeds(directions, weights, k, rng)))
+
+
+def purify(view: View, vertices: np.ndarray) -> np.ndarray:
+    for _ in range(2):
+        vertices = unit_rows(membership(view, vertices) @ view.points)
+    return vertices
+
+
+def membership(view: View, vertices: np.ndarray) -> np.ndarray:
+    """The weight (k, pixel) of each pixel in the mean of each material's nearly pure pixels. Rows sum to one."""
+    shares = shares_of(cone_fit(view.points, unit_rows(vertices))[0])
+    unused = ~shares.any(axis=1)
+    shares[unused, np.argmax(vertices[unused] @ unit_rows(view.points).T, axis=1)] = 1
+    weights = purity(shares / shares.max(axis=1, keepdims=True)) * view.weights
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def shares_of(amounts: np.ndarray) -> np.ndarray:
+    return amounts / np.maximum(amounts.sum(axis=0), np.finfo(float).tiny)
+
+
+def purity(shares: np.ndarray) -> np.ndarray:
+    return np.clip((shares - PURITY[0]) / (PURITY[1] - PURITY[0]), 0, 1)
+
+
+def misfits(view: View, vertices: np.ndarray) -> np.ndarray:
+    """Each pixel's squared angle from the cone of `vertices`, times its brightness relative to the scene's."""
+    lengths = np.maximum(np.linalg.norm(view.points, axis=1), np.finfo(float).tiny)
+    return cone_fit(view.points, vertices)[1] / lengths / np.average(lengths, weights=view.weights)
+
+
+def mean_misfit(view: View, vertices: np.ndarray) -> float:
+    return float(np.average(misfits(view, vertices), weights=view.weights))
+
+
+def _say(view: View) -> np.ndarray:
+    """Least squares weighs a direction by brightness² and loses water; equal weights split water in two."""
+    return view.weights * np.linalg.norm(view.points, axis=1)
+
+
+def _draw(
+    points: np.ndarray, weights: np.ndarray, size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """About `size` rows, favouring those that few others resemble, and the weights that make up for it."""
+    leverage = np.einsum("ij,ij->i", points @ np.linalg.pinv((points.T * weights) @ points, hermitian=True), points)
+    odds = weights * np.maximum(leverage / np.average(leverage, weights=weights) / 3, 1)
+    chances = np.minimum(odds * size / odds.sum(), 1) if len(points) > size else np.ones(len(points))
+    rows = np.flatnonzero(rng.random(len(points)) < chances)
+    return rows, weights[rows] / chances[rows]

@@ -1,0 +1,67 @@
+"""Tells the signal in a set of pixels from the noise of their bands."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_QUIETEST = 1e-4  # noise is taken to be at least this share of a band, which keeps noise-free data well conditioned
+_MOST_PREDICTORS = 256
+_EDGE_MARGIN = 4.0  # Tracy-Widom spreads above the largest eigenvalue of pure noise
+_NOISE_MARGIN = 1.02  # for the error in each band's noise
+_NOISY = 3.0  # times the median noise
+
+
+class Subspace(NamedTuple):
+    moments: np.ndarray  # (band, band): the mean of x x'
+    noise: np.ndarray  # (band,): standard deviations
+    axes: np.ndarray  # (axis, band): orthonormal principal axes of pixels / noise, strongest first
+    powers: np.ndarray  # (axis,): the mean square along each, where noise has 1
+    ceiling: float  # the most power that noise alone gives an axis
+
+    @property
+    def rank(self) -> int:
+        """How many axes hold signal."""
+        return max(int((self.powers > self.ceiling).sum()), 1)
+
+    def band_weights(self, negligible: float) -> np.ndarray:
+        """1, but less for noisy bands. Noise below the share `negligible` of the signal never makes a band noisy."""
+        usual = max(_NOISY * np.median(self.noise), negligible * np.sqrt(np.median(self.moments.diagonal())))
+        return usual / np.maximum(self.noise, usual)
+
+
+def find_subspace(pixels: np.ndarray) -> Subspace:
+    """Whiten (pixel, band) `pixels` by each band's noise, and find the axes that rise above it."""
+    count, bands = pixels.shape
+    pixels = pixels.astype(np.float64, copy=False)
+    moments = pixels.T @ pixels / count
+    # Marchenko and Pastur's edge, and the spread of the largest eigenvalue about it.
+    root = np.sqrt(count) + np.sqrt(bands)
+    ceiling = _NOISE_MARGIN * (root**2 + _EDGE_MARGIN * root * (count**-0.5 + bands**-0.5) ** (1 / 3)) / count
+
+    noise = _regression_noise(moments, count)
+    powers, axes = principal_axes(moments, noise)
+    # A regression also misses the part of the signal that its band alone carries.
+    alone = (axes[powers > 2 * ceiling] ** 2).sum(axis=0)
+    noise = noise * np.sqrt(1 - np.minimum(alone, 0.5))
+    powers, axes = principal_axes(moments, noise)
+    return Subspace(moments, noise, axes, powers, float(ceiling))
+
+
+def principal_axes(moments: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The powers and axes of pixels / `scales`, strongest first. The first axis points the way of the pixels."""
+    powers, axes = np.linalg.eigh(moments / scales / scales[:, None])
+    axes = axes.T[::-1]
+    return powers[::-1], axes * np.where(axes.sum(axis=1, keepdims=True) < 0, -1, 1)
+
+
+def _regression_noise(moments: np.ndarray, count: int) -> np.ndarray:
+    """What is left of each band after regressing it on the others, as in HySime. Few pixels allow only neighbours."""
+    bands = len(moments)
+    levels = np.sqrt(np.maximum(moments.diagonal(), 1e-12 * moments.diagonal().max()))
+    correlations = moments / levels / levels[:, None] + _QUIETEST**2 * np.eye(bands)
+    noise = np.empty(bands)
+    for group in np.array_split(np.arange(bands), -(-bands // min(max(count // 4, 1), _MOST_PREDICTORS))):
+        precisions = np.linalg.inv(correlations[np.ix_(group, group)]).diagonal()
+        noise[group] = levels[group] * np.sqrt(count / (count - len(group) + 1) / precisions)
+    # A band that was copied or interpolated from others seems to have no noise at all.
+    return np.where(noise < 0.02 * np.median(noise), np.median(noise), noise)
