@@ -18,7 +18,7 @@ Panel = Chart | Picture | Classes
 
 _LINES: dict[Style, dict[str, Any]] = {
     "line": {"linewidth": 1.5},
-    "thin": {"linewidth": 0.7, "alpha": 0.5},
+    "thin": {"linewidth": 0.6, "alpha": 0.4},
     "dashed": {"linewidth": 1, "linestyle": "--"},
     "dotted": {"linewidth": 1.2, "linestyle": ":"},
     "points": {"linestyle": "", "marker": "o", "markersize": 4},
@@ -62,13 +62,17 @@ def _chart(axes: Axes, chart: Chart) -> None:
             labelled.append(artist)
     for low, high in chart.shaded:
         axes.axvspan(low, high, color="0.92", linewidth=0, zorder=0)
-    axes.set(xscale="log" if chart.x.scale == "log" else "linear", yscale="log" if chart.y.scale == "log" else "linear")
     axes.update_datalim([(x, 1) for x in chart.x.includes], updatey=False)
     axes.update_datalim([(1, y) for y in chart.y.includes], updatex=False)
-    for drawn, axis in (axes.xaxis, chart.x), (axes.yaxis, chart.y):
+    for name, drawn, axis in ("x", axes.xaxis, chart.x), ("y", axes.yaxis, chart.y):
         drawn.set_label_text(axis.label, parse_math=False)
         if axis.scale == "count":
             drawn.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        elif axis.scale == "log":  # with limits of our own, since Matplotlib warns of a flat line on this scale
+            values = np.concatenate([axis.includes, *(getattr(series, name) for series in chart.series)])
+            values = values[values > 0] if (values > 0).any() else np.ones(1)
+            axes.set(**{f"{name}lim": (values.min() / 1.2, values.max() * 1.2)})
+            axes.set(**{f"{name}scale": "log"})
     axes.autoscale_view()
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="0.92")
