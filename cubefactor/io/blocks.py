@@ -10,13 +10,11 @@ import numpy as np
 from dask.array.core import normalize_chunks, slices_from_chunks
 from dask.task_spec import Task
 
-from cubefactor.io.source import CUBE, Calibration, Source
+from cubefactor.io.source import CUBE, LARGEST_VALUE, Calibration, Source
 from cubefactor.io.stored import Box, Shape, Stored, extent
 
 BLOCK_BYTES = 16 * 2**20
 
-_LARGEST_VALUE = 1e30  # anything beyond is some program's idea of a fill value
-_PIECE = 2**17  # values converted at a time, so that every step after the first works in the processor's cache
 _OVERSIZE = 4  # how many times the block size a window of whole tiles may reach before it is split by band
 
 
@@ -60,13 +58,16 @@ class Reader:
         return cls(source.stored, source.calibration, tuple(map(cls.of, source.masks)))
 
     def __call__(self, box: Box) -> np.ndarray:
-        stored = self.stored.read(box)
-        values = _calibrated(stored, self.calibration, box[-1])
-        if self.calibration.flat_is_fill and extent(box)[-1] == self.stored.shape[-1]:
-            suspects = np.nonzero(stored[..., 0] == stored[..., -1])
-            spectra = stored[suspects]
-            flat = (spectra == spectra[:, :1]).all(axis=1)
-            values[tuple(index[flat] for index in suspects)] = np.nan
+        axis = int(len(box) == 3 and self.stored.grain[0] >= extent(box)[0])
+        grain, span = self.stored.grain[axis], box[axis]
+        middle = span.start + (span.stop - span.start + grain) // (2 * grain) * grain
+        if self.stored.dtype.itemsize > 4 and span.start < middle < span.stop:  # in halves, to bound the memory
+            values = np.empty(extent(box), np.float32)
+            halves = slice(span.start, middle), slice(middle, span.stop)
+            for half, target in zip(halves, np.split(values, [middle - span.start], axis), strict=True):
+                self._read((*box[:axis], half, *box[axis + 1 :]), target)
+        else:
+            values = self._read(box, None)
         if self.masks:
             values[~self.kept(box)] = np.nan
         return values
@@ -74,52 +75,24 @@ class Reader:
     def kept(self, box: Box) -> np.ndarray:
         return np.all([np.abs(mask((*box[:2], slice(0, 1)))[..., 0]) > 0 for mask in self.masks], axis=0)
 
+    def _read(self, box: Box, target: np.ndarray | None) -> np.ndarray:
+        stored, calibration = self.stored.read(box), self.calibration
+        if target is None and _is_ready(stored, calibration):
+            return stored
+        from cubefactor.io.convert import convert
 
-def _calibrated(stored: np.ndarray, calibration: Calibration, bands: slice) -> np.ndarray:
-    gain, offset = (terms[bands] if terms.size > 1 else terms for terms in (calibration.gain, calibration.offset))
-    scale, factor = _scaling(gain)
-    # float32 holds 16-bit integers exactly. Wider types are compared with the fill and scaled before they are rounded.
-    exact = np.result_type(stored.dtype, np.float32)
-    factor, offset = factor.astype(exact), offset.astype(exact)
-    is_float = stored.dtype.kind == "f"
-    scaled, shifted = (factor != 1).any(), offset.any()
-    reusable = stored.dtype == np.float32 and stored.flags.c_contiguous and stored.flags.writeable
-    values = stored if reusable and not calibration.flat_is_fill else np.empty(stored.shape, np.float32)
-    with np.errstate(all="ignore"):
-        fills = np.array(calibration.nodata, stored.dtype if is_float else float).astype(exact)
-        for index in _pieces(stored):
-            target = values[index]
-            piece = target if exact == np.float32 else np.empty(target.shape, exact)
-            if values is not stored:
-                piece[...] = stored[index]
-            if is_float and not -_LARGEST_VALUE <= piece.min() <= piece.max() <= _LARGEST_VALUE:
-                np.copyto(piece, np.nan, where=np.abs(piece) > _LARGEST_VALUE)
-            for fill in fills:
-                if (missing := piece == fill).any():
-                    np.copyto(piece, np.nan, where=missing)
-            if scaled:
-                scale(piece, factor, out=piece)
-            if shifted:
-                piece += offset
-            if piece is not target:
-                target[...] = piece
-    return values
+        target = np.empty(stored.shape, np.float32) if target is None else target
+        lift = (None,) * (3 - stored.ndim)
+        convert(stored[lift], target[lift], calibration, box[-1])
+        if calibration.flat_is_fill and stored.shape[-1] == self.stored.shape[-1]:
+            suspects = np.nonzero(stored[..., 0] == stored[..., -1])
+            spectra = stored[suspects]
+            flat = (spectra == spectra[:, :1]).all(axis=1)
+            target[tuple(index[flat] for index in suspects)] = np.nan
+        return target
 
 
-def _scaling(gain: np.ndarray) -> tuple[np.ufunc, np.ndarray]:
-    """A gain of 0.0001 is applied as a division by 10,000, which rounds once and not twice."""
-    if gain.size == 1 and 0 < gain[0] < 1 and math.isclose(divisor := round(1 / gain[0]), 1 / gain[0], rel_tol=1e-12):
-        return np.divide, np.array([divisor], float)
-    return np.multiply, gain
-
-
-def _pieces(stored: np.ndarray) -> list[Box]:
-    """Cuts across all but the last axis, each of about `_PIECE` values and as compact in `stored` as can be."""
-    piece, room = list(stored.shape), _PIECE // stored.shape[-1]
-    for axis in sorted(range(stored.ndim - 1), key=lambda axis: abs(stored.strides[axis])):
-        piece[axis] = max(1, min(piece[axis], room))
-        room //= piece[axis]
-    spans = [
-        [slice(at, at + step) for at in range(0, size, step)] for size, step in zip(stored.shape, piece, strict=True)
-    ]
-    return list(itertools.product(*spans))
+def _is_ready(stored: np.ndarray, calibration: Calibration) -> bool:
+    if stored.dtype != np.float32 or not stored.flags.carray or calibration.scales or calibration.nodata:
+        return False
+    return bool(-LARGEST_VALUE <= stored.min() <= stored.max() <= LARGEST_VALUE)

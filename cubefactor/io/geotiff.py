@@ -60,7 +60,9 @@ class GdalArray:
             values = np.empty((rows, columns, count), self.dtype).transpose(2, 0, 1)
         else:
             values = np.empty((count, rows, columns), self.dtype)
-        with _opened(self.url, georeferenced=self.georeferenced, GDAL_DISABLE_READDIR_ON_OPEN=True) as dataset:
+        # Direct reading takes an uncompressed file past the block cache, which would split it into bands and back.
+        settings = {"GDAL_DISABLE_READDIR_ON_OPEN": True, "GTIFF_DIRECT_IO": not files.is_remote(self.url)}
+        with _opened(self.url, georeferenced=self.georeferenced, **settings) as dataset:
             dataset.read(bands, out=values, window=Window.from_slices(*box[:2]))
         return values.transpose(1, 2, 0)
 
@@ -146,7 +148,7 @@ def _with_sidecar(source: Source, header: Header) -> Source:
     listed, declared = header.bands(count), header.calibration(count)
     bands = source.bands if listed.wavelength is None else listed
     good = np.all([flags for flags in (source.bands.good, listed.good) if flags is not None], axis=0)
-    scale = own if (own.gain != 1).any() or own.offset.any() else declared
+    scale = own if own.scales else declared
     return replace(
         source,
         files=(*source.files, header.url),

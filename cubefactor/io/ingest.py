@@ -59,7 +59,7 @@ def _as_dataset(array: xr.DataArray) -> xr.Dataset:
     attrs = {key: array.attrs[key] for key in ("units", "description") if key in array.attrs}
     if calibration.nodata:
         attrs["missing_value"] = calibration.nodata[0]
-    if calibration.gain.size == calibration.offset.size == 1 and (calibration.gain != 1 or calibration.offset):
+    if calibration.gain.size == calibration.offset.size == 1 and calibration.scales:
         attrs |= {"scale_factor": calibration.gain.item(), "add_offset": calibration.offset.item()}
     dataset = placed_dataset(xr.DataArray(values, array.coords, array.dims, attrs=attrs), name, grid_of(array))
     record = {

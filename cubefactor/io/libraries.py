@@ -11,7 +11,7 @@ from cubefactor.io.catalog import Catalog
 from cubefactor.io.containers import declared_bands
 from cubefactor.io.envi_header import Header
 from cubefactor.io.formats import container, is_zarr
-from cubefactor.io.source import Bands
+from cubefactor.io.source import LARGEST_VALUE, Bands
 from cubefactor.io.spectra import as_library
 from cubefactor.io.spectra_csv import read_csv
 from cubefactor.io.spectra_text import is_ecostress, is_envi_ascii, on_common_bands, read_ecostress, read_envi_ascii
@@ -89,7 +89,9 @@ def _from_envi(header: Header, url: str) -> tuple[xr.DataArray, list[str]]:
     values, count = stored.read(whole(stored.shape))[..., 0], stored.shape[1]
     calibration = header.calibration(count)
     missing = np.isin(values, np.array(calibration.nodata, values.dtype if values.dtype.kind == "f" else float))
-    spectra = np.where(missing | ~(np.abs(values) < 1e30), np.nan, values * calibration.gain + calibration.offset)
+    spectra = np.where(
+        missing | ~(np.abs(values) < LARGEST_VALUE), np.nan, values * calibration.gain + calibration.offset
+    )
     return as_library(spectra, header.items("spectra names") or None, header.bands(count)), [header.url, url]
 
 

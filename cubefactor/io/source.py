@@ -14,6 +14,8 @@ CUBE = ("y", "x", "band")
 IMAGES = ("image", "y", "x")
 MATRIX = ("sample", "feature")
 
+LARGEST_VALUE = 1e30  # anything beyond is some program's idea of a fill value
+
 Transform = tuple[float, ...]  # in GDAL's order: x, dx per column, dx per row, y, dy per column, dy per row
 
 
@@ -53,6 +55,10 @@ class Calibration:
     offset: np.ndarray = field(default_factory=lambda: np.zeros(1))
     nodata: tuple[float, ...] = ()
     flat_is_fill: bool = False  # a pixel stored as one number in every band holds no data
+
+    @property
+    def scales(self) -> bool:
+        return bool((self.gain != 1).any() or self.offset.any())
 
     @classmethod
     def of(cls, gain: ArrayLike = 1, offset: ArrayLike = 0, nodata: ArrayLike = ()) -> "Calibration":

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from cubefactor.io.source import Bands
+from cubefactor.io.source import LARGEST_VALUE, Bands
 
 # The USGS libraries keep these among their spectra, and so do tables that people make.
 _NOT_A_SPECTRUM = re.compile(
@@ -23,7 +23,7 @@ def as_library(values: ArrayLike, names: Sequence[str] | None, bands: Bands) -> 
     if len(names) != count:
         raise ValueError(f"it has {count} spectra and {len(names)} names")
     labels = np.array([name.strip() or f"spectrum {index}" for index, name in enumerate(names, 1)], object)
-    spectra[~(np.abs(spectra) < 1e30) | (spectra == -9999)] = np.nan
+    spectra[~(np.abs(spectra) < LARGEST_VALUE) | (spectra == -9999)] = np.nan
     if bands.good is not None:
         spectra[:, ~bands.good] = np.nan
     kept = np.array([not _NOT_A_SPECTRUM.match(label) for label in labels], bool)
