@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-# Okabe and Ito's colours, then three of Paul Tol's. Both sets were made for colour-blind readers.
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#e0d030", "#882255", "#44403c")
+# Okabe and Ito's colours, with two of Paul Tol's. Both sets were made for colour-blind readers.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#332288", "#d55e00", "#e0d030", "#882255", "#44403c")
 BLUE, ORANGE = COLOURS[:2]
 INK, GREY = "#1f2933", "#aab2bb"
 
@@ -73,6 +73,10 @@ class Picture:
     top: float
     units: str = ""
     shows_scale: bool = True
+
+    @property
+    def is_clipped(self) -> bool:
+        return bool((self.values > 1.001 * self.top).any())
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,7 @@ def matches(result: xr.Dataset) -> list[list[Match]]:
     """The library spectra nearest to each component, the best first."""
     if "match_name" not in result.variables:
         return [[] for _ in range(result.sizes["component"])]
-    angles = result["match_angle"]
-    degrees = angles.values if str(angles.attrs.get("units")).startswith("deg") else np.degrees(angles.values)
+    degrees = np.degrees(result["match_angle"].values)
     return [
         [Match(str(name), float(angle), spectrum) for name, angle, spectrum in zip(*own, strict=True) if angle >= 0]
         for own in zip(result["match_name"].values, degrees, result["match_spectrum"].values, strict=True)
@@ -69,13 +68,13 @@ class Spectra:
         return Chart(self._title, self._x, self._y, series, self._shaded)
 
     def apart(self) -> list[Chart]:
-        """A chart for each component, with its two best library matches scaled to it."""
+        """A chart for each component, with its two best library matches."""
         charts = []
         for row, label, colour, found in zip(self._rows, self._labels, self._colours, self._matches, strict=True):
             series = [Series(self._positions, self._arrange(row), colour=colour)]
             for match, (shade, style) in zip(found, _MATCH_LINES, strict=False):
-                scaled = self._arrange(_scaled_to(row, match.spectrum))
-                series.append(Series(self._positions, scaled, f"{match.name}, {match.degrees:.1f}°", shade, style))
+                caption = f"{match.name}, {match.degrees:.1f}°"
+                series.append(Series(self._positions, self._arrange(match.spectrum), caption, shade, style))
             charts.append(Chart(label, self._x, self._y, series, self._shaded))
         return charts
 
@@ -97,10 +96,3 @@ def _gaps(positions: np.ndarray, good: np.ndarray) -> tuple[np.ndarray, np.ndarr
     holes = np.flatnonzero(skips_bad | cut_from_file)
     ranges = [(positions.min(), kept[0]), *zip(kept[holes], kept[holes + 1], strict=True), (kept[-1], positions.max())]
     return order, holes + 1, [(float(low), float(high)) for low, high in ranges if high > low]
-
-
-def _scaled_to(target: np.ndarray, spectrum: np.ndarray) -> np.ndarray:
-    """An angle ignores brightness, so a match is shown at the brightness that fits best."""
-    both = np.isfinite(target) & np.isfinite(spectrum)
-    own = spectrum[both].astype(float)
-    return spectrum * (own @ target[both] / (own @ own) if own.any() else 1)

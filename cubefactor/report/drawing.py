@@ -85,7 +85,9 @@ def _picture(axes: Axes, picture: Picture) -> None:
     image = axes.imshow(picture.values, ramp, vmin=0, vmax=picture.top)
     axes.set_axis_off()
     if picture.shows_scale:
-        bar = axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)))
+        bar = axes.figure.colorbar(
+            image, cax=axes.inset_axes((1.03, 0, 0.04, 1)), extend="max" if picture.is_clipped else "neither"
+        )
         bar.set_label(picture.units, parse_math=False)
 
 

@@ -30,17 +30,17 @@ def finished(run: Mapping[str, Any]) -> str:
 def headlines(result: xr.Dataset, run: Mapping[str, Any], sample: str) -> Rows:
     k, iterations, masked = result.sizes["component"], run["iterations"], run["masked"]
     component = "material" if run["job"] == "unmix" else "component"
-    stop = _STOPS.get(run["stop_reason"], str(run["stop_reason"]).replace("_", " "))
+    stop = _STOPS.get(run["stop_reason"])  # a job of one pass has none
     return [
         (f"{k:,}", _plural(component, k)),
         (f"{100 * run['error']:.3g}%", "relative error"),
-        (f"{iterations:,}", f"{_plural('iteration', iterations)}, {stop}"),
+        *([(f"{iterations:,}", f"{_plural('iteration', iterations)}, {stop}")] if stop else []),
         (f"{masked['samples_valid']:,}", f"{_plural(sample, masked['samples_valid'])} fitted"),
         (duration(sum(run["timings"].values())), "run time"),
     ]
 
 
-def masking(run: Mapping[str, Any], sample: str, feature: str) -> Rows:
+def masking(result: xr.Dataset, run: Mapping[str, Any], sample: str, feature: str) -> Rows:
     masked, samples, features = run["masked"], f"{sample.capitalize()}s", f"{feature.capitalize()}s"
     counts = {
         f"{samples} fitted": masked["samples_valid"],
@@ -49,10 +49,13 @@ def masking(run: Mapping[str, Any], sample: str, feature: str) -> Rows:
         f"{samples} with missing values": masked["samples_with_gaps"],
     }
     total, negatives = max(sum(counts.values()), 1), masked["negative_values"]
+    weights = result["band_weight"].values if "band_weight" in result else np.empty(0)
+    noisy = int(((weights > 0) & (weights < 1)).sum())
     return [
         *((label, f"{count:,} ({count / total:.1%})" if count else "0") for label, count in counts.items()),
         (f"{features} marked bad", f"{masked['features_bad']:,}"),
         (f"{features} with no data", f"{masked['features_empty']:,}"),
+        *([(f"Noisy {feature}s given less weight", f"{noisy:,}")] if noisy else []),
         ("Negative values", f"{negatives:,}, {masked['negative_values_were']}" if negatives else "0"),
     ]
 

@@ -64,7 +64,7 @@ def evidence(result: xr.Dataset) -> list[Chart]:
     """Each measure that k was chosen by, with the choice marked."""
     charts = []
     for name in (str(name) for name in result.data_vars if result.variables[name].dims == ("candidate_k",)):
-        own, label = result[name], name.replace("_", " ").capitalize()
+        own, label = result[name], name.removeprefix("candidate_").replace("_", " ").capitalize()
         title = str(own.attrs.get("long_name", label))
         chart = _line_chart(
             title[0].upper() + title[1:], Axis("k", "count"), with_units(label, own.attrs.get("units")), own

@@ -14,7 +14,7 @@ class Abundances:
         self._maps, self._labels = maps, labels(result)
         totals = maps.sum(axis=0)
         self._valid = np.isfinite(totals)
-        self.are_fractions = bool((np.abs(totals[self._valid] - 1) < 1e-2).all())
+        self.are_fractions = bool(((np.abs(totals - 1) < 1e-3) | (totals == 0))[self._valid].all())
         # Amounts that do not sum to one have a free scale each, so they are compared by the signal they add.
         norms = np.sqrt(np.nansum(result["endmembers"].values.astype(float) ** 2, axis=1))
         weights = np.ones(len(maps)) if self.are_fractions else norms

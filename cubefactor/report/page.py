@@ -35,6 +35,8 @@ class Component(NamedTuple):
 def render(result: xr.Dataset, run: Mapping[str, Any], overview: Overview) -> str:
     """The page for `result`, which may be lazy: its maps are taken from `overview`, and never read."""
     small = result.drop_dims(result["rmse"].dims).compute()
+    if "brightness" in result:
+        small["brightness"] = result["brightness"].variable  # still lazy: only that of the samples shown is read
     if "endmembers" in small:
         template, nouns, figures = "cube.html", ("pixel", "band"), _cube(small, overview)
     elif small["basis"].ndim == 3:
@@ -48,9 +50,11 @@ def render(result: xr.Dataset, run: Mapping[str, Any], overview: Overview) -> st
         run=run,
         facts=facts,
         headlines=facts.headlines(small, run, nouns[0]),
-        masking=facts.masking(run, *nouns),
+        masking=facts.masking(small, run, *nouns),
         stride=int(overview["stride"]),
-        history=[fit_figures.convergence(small), *fit_figures.by_iteration(small, run["notes"])],
+        convergence=fit_figures.convergence(small),
+        history=fit_figures.by_iteration(small, run["notes"]),
+        attributes=small.attrs,
         evidence=fit_figures.evidence(small),
         in_detail=k <= _MOST_IN_DETAIL,
         map_pixels=_MAP_PIXELS,
@@ -92,6 +96,7 @@ def _cube(result: xr.Dataset, overview: Overview) -> dict[str, Any]:
         maps.append(map_figures.brightness(laid(overview["brightness"])))
     return {
         "turned": turned,
+        "has_holes": bool(np.isnan(rmse).any()),
         "is_strip": turned or width > _STRIP * height,
         "quicklook": map_figures.quicklook(laid(overview["quicklook"])),
         "quicklook_bands": facts.quicklook_bands(result, overview["quicklook_bands"]),

@@ -23,7 +23,7 @@ def reconstructed_images(
 ) -> list[tuple[Picture, Picture]]:
     """Each image beside its model, on one scale. `coefficients` is (component, shown)."""
     pairs = []
-    for index, original, model in zip(shown, originals, _models(result, coefficients), strict=True):
+    for index, original, model in zip(shown, originals, _models(result, shown, coefficients), strict=True):
         picture = photograph(f"Image {index}", original)
         pairs.append((picture, replace(picture, title="Model", values=model)))
     return pairs
@@ -35,7 +35,7 @@ def reconstructed_rows(
     x, axes = np.arange(originals.shape[1]), (Axis("Feature", "count"), Axis("Value"))
     return [
         Chart(f"Sample {index}", *axes, [Series(x, row, "Data", INK), Series(x, model, "Model", ORANGE)])
-        for index, row, model in zip(shown, originals, _models(result, coefficients), strict=True)
+        for index, row, model in zip(shown, originals, _models(result, shown, coefficients), strict=True)
     ]
 
 
@@ -65,8 +65,9 @@ def residuals(result: xr.Dataset, rmse: np.ndarray) -> Chart:
     return Chart("Residual of each sample", x, Axis("Samples (%)", includes=(0,)), [bars])
 
 
-def _models(result: xr.Dataset, coefficients: np.ndarray) -> np.ndarray:
-    return np.einsum("ks,k...->s...", coefficients, result["basis"].values)
+def _models(result: xr.Dataset, shown: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    brightness = result["brightness"][shown].values if "brightness" in result else 1
+    return np.einsum("ks,k...->s...", brightness * coefficients, result["basis"].values)
 
 
 def _in_use(coefficients: np.ndarray) -> np.ndarray:
