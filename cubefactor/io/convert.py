@@ -62,7 +62,10 @@ def _compiled(function: Callable[..., None]) -> Any:
         return numba.njit(function, nogil=True, error_model="numpy")
 
 
-@intrinsic
+_intrinsic: Callable[..., Any] = intrinsic  # whose first argument is numba's, and not the caller's
+
+
+@_intrinsic
 def _transpose_square(_: Any, source: Any, start: Any, step: Any, target: Any, corner: Any, pitch: Any) -> Any:
     """Rows of a square at `start`, `step` apart, become the columns of one at `corner`, `pitch` apart."""
 
@@ -94,7 +97,7 @@ def _calibrate(source: Any, start: int, target: Any, at: int, terms: Any, consta
     divisor, fill, other_fill, largest = constants
     for band in range(np.uintp(terms.shape[1])):  # unsigned, or the check for negative indices stops the vectorizer
         value = terms.dtype.type(source[np.uintp(start) + band])
-        physical = np.float32(value / divisor * terms[0, band] + terms[1, band])
+        physical = np.float32((value if divisor == 1 else value / divisor) * terms[0, band] + terms[1, band])
         is_missing = (value == fill) | (value == other_fill) | (abs(value) > largest)
         target[np.uintp(at) + band] = np.float32(np.nan) if is_missing else physical
 

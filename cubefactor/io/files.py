@@ -84,11 +84,15 @@ def reading(url: str) -> Iterator[None]:
         raise InputError(f"Cannot read {shown(url)}: {shown(cause)}") from error
 
 
-def open_binary(url: str) -> IO[bytes]:
-    if not is_remote(url):
-        return Path(url).open("rb")
-    store, path = filesystem(url)
-    return store.open(path, "rb", block_size=2**20, cache_type="blockcache")
+@contextmanager
+def open_binary(url: str) -> Iterator[IO[bytes]]:
+    store, path = filesystem(url)  # held until the end, since an archive closes when its filesystem is dropped
+    with (
+        store.open(path, "rb", block_size=2**20, cache_type="blockcache")
+        if is_remote(url)
+        else Path(url).open("rb") as file
+    ):
+        yield file
 
 
 def head(url: str, size: int) -> bytes:

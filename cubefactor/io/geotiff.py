@@ -1,11 +1,13 @@
 """GeoTIFF, and whatever else GDAL opens."""
 
+import io
 import math
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -170,20 +172,36 @@ def write_tiles(
     layout = {"tiled": True, "blockxsize": tile_width, "blockysize": tile_height, "interleave": "band"}
     shape = {"count": count, "height": height, "width": width, "dtype": "float32", "nodata": np.nan}
     place = {"crs": grid.crs, "transform": grid.transform and rasterio.Affine.from_gdal(*grid.transform)}
+    failures: list[OSError] = []
+    options = {"driver": "GTiff", "photometric": "minisblack", "opener": partial(_WatchedFile, failures=failures)}
     with files.writing(url) as draft:
-        with _open_quietly(draft, "w", driver="GTiff", photometric="minisblack", **layout, **shape, **place) as dataset:
+        with _open_quietly(str(draft), "w", **options, **layout, **shape, **place) as dataset:
             dataset.descriptions = tuple(names)
             for band, items in enumerate(tags, 1):
                 dataset.update_tags(band, **items)
             for top, rows in _tile_rows(planes, tile_height, scheduler):
+                if failures:
+                    break
                 dataset.write(rows, window=Window(0, top, width, rows.shape[1]))
-        # rasterio lets a failure pass when it comes as the file is closed.
-        tiles = count * math.ceil(height / tile_height) * math.ceil(width / tile_width)
-        if draft.stat().st_size < tiles * tile_height * tile_width * 4:
-            raise OSError("it was cut short; the disk may be full")
-        with _open_quietly(draft) as dataset:
-            if not dataset.get_tag_item(f"BLOCK_OFFSET_0_{(height - 1) // tile_height}", "TIFF", count):
-                raise OSError("its index of tiles is incomplete; the disk may be full")
+        if failures:
+            raise failures[0]
+
+
+class _WatchedFile(io.FileIO):
+    """Notes the writes that fail. rasterio lets a failure pass when it comes as the file is closed."""
+
+    def __init__(self, path: str, mode: str = "rb", *, failures: list[OSError]) -> None:
+        super().__init__(path, mode)
+        self.failures = failures
+
+    def write(self, content: Any) -> int:
+        rest = memoryview(content)
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failures.append(error)
+        return len(content)
 
 
 def _tile_rows(planes: da.Array, tile_height: int, scheduler: str) -> Iterator[tuple[int, np.ndarray]]:

@@ -106,7 +106,7 @@ def _key() -> str:
 
 
 def _native(stored: Stored, box: Box) -> np.ndarray:
-    return np.ascontiguousarray(stored.read(box), stored.dtype.newbyteorder("="))
+    return np.require(stored.read(box), stored.dtype.newbyteorder("="), ["C", "W"])
 
 
 def _stored_values(stored: Stored, block: tuple[int, ...]) -> da.Array:

@@ -197,7 +197,7 @@ def _in_columns(titles: list[list[str]], table: _Table) -> xr.DataArray:
     if not centres and indices and columns[indices[0]].min() > 300:
         centres = indices[:1]
     centre, fwhm, good = (columns[found[0]] if found else None for found in (centres, widths, flags))
-    if centre is not None and len(np.unique(centre)) <= len(centre) / 2:
+    if centre is not None and len(np.unique(centre)) <= np.isfinite(centre).sum() / 2:
         raise ValueError("its wavelengths repeat. Give each spectrum a column or a row of its own")
     spectra = [index for index in range(width) if index not in centres + widths + flags + indices]
     divisors = [100 if _PERCENT.search(units[index]) and "%" not in table.rows[0][index] else 1 for index in spectra]

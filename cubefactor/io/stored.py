@@ -14,6 +14,8 @@ from cubefactor.io import files
 Box = tuple[slice, ...]
 Shape = tuple[int, ...]
 
+_WORTH_MAPPING = 2**18  # values
+
 
 class Stored(Protocol):
     @property
@@ -27,7 +29,7 @@ class Stored(Protocol):
         """The shape of the smallest piece that can be read without waste: a line, a tile or a chunk."""
 
     def read(self, box: Box) -> np.ndarray:
-        """The values in `box`, in any memory order."""
+        """The values in `box`, in any memory order. They may be a read-only map of the file, so do not keep them."""
 
 
 def whole(shape: Shape) -> Box:
@@ -63,11 +65,17 @@ class Raw:
         return self
 
     def read(self, box: Box) -> np.ndarray:
-        values = np.empty(extent(box), self.dtype)
-        if values.size:
-            with files.reading(self.url):
+        shape = extent(box)
+        is_one_run = shape[1:] == self.shape[1:] and not self.offset % self.dtype.itemsize
+        with files.reading(self.url):
+            if is_one_run and math.prod(shape) >= _WORTH_MAPPING and not files.is_remote(self.url):
+                self.checked()
+                start = self.offset + box[0].start * math.prod(shape[1:]) * self.dtype.itemsize
+                return np.asarray(np.memmap(self.url, self.dtype, "r", start, shape))
+            values = np.empty(shape, self.dtype)
+            if values.size:
                 self._fill(values, box)
-        return values
+            return values
 
     def _fill(self, values: np.ndarray, box: Box) -> None:
         cuts = [axis for axis, size in enumerate(self.shape) if values.shape[axis] < size]

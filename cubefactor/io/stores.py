@@ -106,11 +106,10 @@ def write_envi_library(spectra: xr.DataArray, url: files.PathLike, names: Sequen
 def write_spectra_csv(spectra: xr.DataArray, url: files.PathLike, names: Sequence[str]) -> None:
     """Write (component, band) with a row for each band: its wavelength or else its number, then the spectra."""
     spectra = spectra.transpose(..., "band")
-    if "wavelength" in spectra.coords:
-        label, positions = "wavelength_nm", spectra["wavelength"].values
-    else:
-        label, positions = "band", np.arange(1, spectra.sizes["band"] + 1)
-    write_table([[label, *map(str, names)], *zip(positions, *spectra.values, strict=True)], url)
+    axis = {"wavelength_nm": spectra["wavelength"].values} if "wavelength" in spectra.coords else {}
+    if not axis or np.isnan(axis["wavelength_nm"]).any():  # or a band with no wavelength would be an empty row
+        axis = {"band": np.arange(1, spectra.sizes["band"] + 1), **axis}
+    write_table([[*axis, *map(str, names)], *zip(*axis.values(), *spectra.values, strict=True)], url)
 
 
 def write_cube(cube: xr.DataArray, url: files.PathLike) -> None:
