@@ -73,7 +73,7 @@ class Spectra:
         for row, label, colour, found in zip(self._rows, self._labels, self._colours, self._matches, strict=True):
             series = [Series(self._positions, self._arrange(row), colour=colour)]
             for match, (shade, style) in zip(found, _MATCH_LINES, strict=False):
-                caption = f"{match.name}, {match.degrees:.1f}°"
+                caption = f"{match.degrees:.1f}° from {match.name}"
                 series.append(Series(self._positions, self._arrange(match.spectrum), caption, shade, style))
             charts.append(Chart(label, self._x, self._y, series, self._shaded))
         return charts

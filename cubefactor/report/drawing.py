@@ -40,7 +40,7 @@ def draw(panels: Sequence[Panel], *, size: tuple[float, float] = (4.4, 3.2), col
     figure = _Figure((size[0] * columns, size[1] * rows), layout="constrained")
     for place, panel in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, place)
-        axes.set_title(panel.title, loc="left", fontsize="medium", parse_math=False)
+        axes.set_title(_shortened(panel.title, int(12 * size[0])), loc="left", fontsize="medium", parse_math=False)
         if isinstance(panel, Chart):
             _chart(axes, panel)
         elif isinstance(panel, Picture):
@@ -99,8 +99,13 @@ def _classes(axes: Axes, classes: Classes) -> None:
     _legend(axes, [Patch(color=colour) for colour in colours], labels, loc="upper left", bbox_to_anchor=(1, 1))
 
 
+def _shortened(text: str, most: int) -> str:
+    """A library's names can be whole sentences, which would leave no room for the plot."""
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
 def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str], **place: Any) -> None:
     if handles:
         legend = axes.legend(handles, ["-"] * len(handles), frameon=False, fontsize="small", **place)
         for text, label in zip(legend.get_texts(), labels, strict=True):  # some releases drop labels such as "_a"
-            text.set(text=label, parse_math=False)
+            text.set(text=_shortened(label, 45), parse_math=False)

@@ -11,6 +11,7 @@ import numpy as np
 from cubefactor.report.charts import Axis, Chart, Series
 
 SIDE = 2000  # of the square that paths are drawn in
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 class Tick(NamedTuple):
@@ -45,8 +46,8 @@ class _Scale:
     def ticks(self) -> list[Tick]:
         if self._axis.scale == "log":
             first, last = math.ceil(self._low), math.floor(self._high)
-            values = 10.0 ** np.arange(first, last + 1, (last - first) // 6 + 1)
-            texts = [f"{value:g}" for value in values]
+            powers = np.arange(first, last + 1, (last - first) // 6 + 1)
+            values, texts = 10.0**powers, [f"10{str(own).translate(_RAISED)}" for own in powers]
         else:
             rough = max((self._high - self._low) / 6, 1 if self._axis.scale == "count" else 0)
             power = math.floor(math.log10(rough))
