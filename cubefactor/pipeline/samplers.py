@@ -16,8 +16,8 @@ from cubefactor.tasks.samplers.exact import Exact
 _OWN_SAMPLERS = {"auto": Auto, "anneal": Anneal, "exact": Exact}
 # Each r is the one that `cubefactor study calibrate` favours over faces and cubes.
 _OCEAN_DEFAULTS: dict[str, dict[str, Any]] = {
-    "neal": {"reversal": 0.5},
-    "path-integral": {"reversal": 0.5},
+    "neal": {"reversal": 0.4},
+    "path-integral": {"reversal": 0.6},
     "tabu": {"reversal": 0.5, "reads": 1},
 }
 

@@ -21,16 +21,17 @@ def _known(name: str) -> str:
     return name
 
 
+SamplerName = Annotated[str, AfterValidator(_known)]
 Reads = Annotated[int, Field(ge=1, le=100_000)]
 ReversalDistance = Annotated[float, Field(gt=0, le=1)]
 ReversalTime = Annotated[float, Field(ge=0, le=2000)]
 
 
 class SamplerSettings(Settings):
-    sampler: Annotated[str, AfterValidator(_known)] = Field(
+    sampler: SamplerName = Field(
         "auto", description=f"What solves each sample's binary problem: {_CHOICES}, or package.module:Class."
     )
-    reads: Reads | None = Field(None, description="Anneals for each sample. By default 10; 1 for tabu, 100 for dwave.")
+    reads: Reads | None = Field(None, description="Anneals for each sample. By default, what suits the sampler.")
     sweeps: int | None = Field(None, ge=1, le=100_000, description="Sweeps in a classical sampler's forward anneal.")
     reversal_distance: ReversalDistance | None = Field(
         None, description="How far a reverse anneal strays: r, up to 1. By default, calibrated for the sampler."
@@ -43,17 +44,18 @@ class SamplerSettings(Settings):
     chain_strength: float = Field(
         1.0, gt=0, description="Strength of a QPU's chains, as a multiple of Ocean's default."
     )
-    # These three change no result, so a stopped job resumes under new values.
     qpu_budget: float | None = Field(
-        None, gt=0, exclude=True, description="Seconds of QPU access that the job may spend in all. dwave requires it."
+        None, gt=0, description="Seconds of QPU access that the job may spend in all. dwave requires it."
     )
-    qpu_timeout: float = Field(600.0, gt=0, exclude=True, description="Seconds to wait for one answer from a QPU.")
+    qpu_timeout: float = Field(600.0, gt=0, description="Seconds to wait for one answer from a QPU.")
     qpu_ledger: Location | None = Field(
-        None, exclude=True, description="File that records paid calls, seen by all workers. By default in the output."
+        None, description="File that records paid calls, seen by all workers. By default in the output."
     )
 
 
 class NbmfSettings(SamplerSettings, FitSettings):
+    incidental = FitSettings.incidental | {"qpu_budget", "qpu_timeout", "qpu_ledger"}
+
     k: Rank = Field(description="Number of components, which is the number of bits for each sample.")
     mode: Literal["reverse", "forward"] = Field(
         "reverse", description="reverse refines each code after one forward round; forward anneals afresh every time."

@@ -14,8 +14,8 @@ from cubefactor.tasks.compiled import kernel
 from cubefactor.tasks.samplers.base import Annealer, Samples, Seed, best_of
 from cubefactor.tasks.samplers.lanes import WIDTH, any_less, load, new_tile, store, where_less
 from cubefactor.tasks.samplers.qubos import Qubos
+from cubefactor.tasks.samplers.schedule import temperatures
 
-HOTTEST = 0.3  # the temperature at s = 0, in units of a typical cheapest move
 _NEIGHBOURS = 10
 _PAIRS = 4  # in one sweep, each bit is tried once alone and this often with a neighbour
 
@@ -23,17 +23,17 @@ _PAIRS = 4  # in one sweep, each bit is tried once alone and this often with a n
 @dataclass(frozen=True, kw_only=True)
 class Anneal(Annealer):
     reads: int = 10
-    reversal: float = 0.6
+    reversal: float = 0.5
     sweeps: int = 12
 
     def sample(self, qubos: Qubos, start: np.ndarray | None, seed: Seed) -> Samples:
         rng, walker = np.random.default_rng(seed), Walker(qubos)
         # The last sweep at zero may leave a better move open, hence one more.
-        temperatures = np.append(HOTTEST * (1 - self.schedule(start is not None).fractions(self.sweeps)), 0)
+        cooling = np.append(temperatures(self.schedule(start is not None).fractions(self.sweeps), walker.spread), 0)
 
         def read() -> np.ndarray:
             origin = rng.integers(2, size=(qubos.rank, 1), dtype=np.uint8) if start is None else start
-            return walker.walk(origin, temperatures, rng)
+            return walker.walk(origin, cooling, rng)
 
         return best_of(qubos, (read() for _ in range(self.reads)), start)
 
@@ -46,23 +46,24 @@ class Walker:
         distances = lengths[:, None] + lengths - 2 * qubos.gram
         distances[(distances <= 1e-9 * lengths[:, None]) | (lengths == 0)] = np.inf  # itself, its twins and zero rows
         cheapest = np.minimum(distances.min(axis=1), lengths)[lengths > 0]
-        self.unit = float(np.median(cheapest)) if len(cheapest) else 1.0
+        unit = np.median(cheapest) if len(cheapest) else 1.0
+        self.spread = float(lengths.max() / unit)
         np.fill_diagonal(distances, np.nan)  # sorts last
         # A single flip is a pair whose second bit is the idle row k.
         self._neighbours = (
             np.argsort(distances, kind="stable")[:, : min(_NEIGHBOURS, k - 1)] if k > 1 else np.array([[k]])
         )
         self._gram = np.zeros((k + 1, k + 1), np.float32)
-        self._gram[:k, :k] = qubos.gram / self.unit
-        self._targets = (qubos.targets * (1 / self.unit)).astype(np.float32)
+        self._gram[:k, :k] = qubos.gram / unit
+        self._targets = (qubos.targets * (1 / unit)).astype(np.float32)
 
-    def walk(self, origin: np.ndarray, temperatures: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The codes after one Metropolis sweep at each temperature. `origin` is (k, column) or (k, 1)."""
+    def walk(self, origin: np.ndarray, cooling: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The codes after one Metropolis sweep at each temperature of `cooling`. `origin` is (k, column) or (k, 1)."""
         k, choices = self._neighbours.shape
-        shape = len(temperatures), 1 + _PAIRS, k
+        shape = len(cooling), 1 + _PAIRS, k
         partners = self._neighbours[np.arange(k), rng.integers(choices, size=shape)]
         partners[:, 0] = k
-        allowed = rng.standard_exponential(shape, np.float32) * temperatures.astype(np.float32)[:, None, None]
+        allowed = rng.standard_exponential(shape, np.float32) * cooling.astype(np.float32)[:, None, None]
         codes = np.empty(self._targets.shape, np.uint8)
         codes[:] = origin
         _walk(self._gram, self._targets, partners.reshape(-1, k).view(np.uintp), allowed.reshape(-1, k), codes)

@@ -10,12 +10,17 @@ from cubefactor.tasks.samplers.exact import Exact
 from cubefactor.tasks.samplers.qubos import Qubos
 
 _ALWAYS_PROVED_RANK = 16
-_HIGHEST_SEARCHED_RANK = 128  # above it, ordering the bits alone takes longer than the anneals
+# Ordering the bits costs k³ a column. That pays up to a higher rank where there is no good code to start from.
+_HIGHEST_RANK_IN_REVERSE, _HIGHEST_RANK_FORWARD = 128, 256
 _PROBES = 16
+_SHORT_SEARCH = 8  # where proofs are out of reach, this much less searching finds most of the gain
 
 
 @dataclass(frozen=True, kw_only=True)
 class Auto(Anneal):
+    """Searches first if that proves most of a few columns. Otherwise it anneals, and then searches briefly."""
+
+    reads: int = 6
     nodes: int = 2**14
 
     def batch(self, k: int) -> int | None:
@@ -24,19 +29,17 @@ class Auto(Anneal):
     def sample(self, qubos: Qubos, start: np.ndarray | None, seed: Seed) -> Samples:
         if qubos.rank <= _ALWAYS_PROVED_RANK:
             return Exact().sample(qubos, start, seed)
-        codes = Anneal.sample(replace(self, reads=1), qubos, None, (*seed, 1)).codes if start is None else start
-        proved = np.zeros(len(qubos), bool)
-        if self._can_prove(qubos, codes):
-            codes, proved = Exact(nodes=self.nodes).search(qubos, codes)
-        if not proved.all():
-            rest, codes = qubos[~proved], codes.copy()
-            annealed = Anneal.sample(self, rest, None if start is None else codes[:, ~proved], seed).codes
-            codes[:, ~proved] = best_of(rest, [codes[:, ~proved], annealed], None).codes
-        return Samples(codes, Tally(proved=int(proved.sum())))
-
-    def _can_prove(self, qubos: Qubos, codes: np.ndarray) -> bool:
-        """Whether the search ends within its budget on most of a few columns."""
-        if qubos.rank > _HIGHEST_SEARCHED_RANK:
-            return False
+        searches = qubos.rank <= (_HIGHEST_RANK_FORWARD if start is None else _HIGHEST_RANK_IN_REVERSE)
+        codes = Anneal.sample(replace(self, reads=1), qubos, None, (*seed, 1)).codes if start is None else start.copy()
+        proved, full = np.zeros(len(qubos), bool), Exact(nodes=self.nodes)
         probes = slice(None, None, max(len(qubos) // _PROBES, 1))
-        return bool(Exact(nodes=self.nodes).search(qubos[probes], codes[:, probes])[1].mean() >= 0.75)
+        provable = searches and full.search(qubos[probes], codes[:, probes])[1].mean() >= 0.5
+        if provable:
+            codes, proved = full.search(qubos, codes)
+        if not proved.all():
+            rest, found = qubos[~proved], codes[:, ~proved]
+            annealed = Anneal.sample(self, rest, None if start is None else found, seed).codes
+            codes[:, ~proved] = best_of(rest, [found, annealed], None).codes
+        if searches and not provable:
+            codes, proved = Exact(nodes=self.nodes // _SHORT_SEARCH).search(qubos, codes)
+        return Samples(codes, Tally(proved=int(proved.sum())))

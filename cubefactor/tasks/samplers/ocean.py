@@ -3,7 +3,7 @@
 They ignore a QPU's keywords in silence, so the schedule is translated into whichever of their own each one declares.
 """
 
-from collections.abc import Container
+import inspect
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -14,10 +14,11 @@ import numpy as np
 from cubefactor.errors import InputError
 from cubefactor.tasks.samplers.base import Annealer, Samples, Seed, best_of
 from cubefactor.tasks.samplers.qubos import Qubos
+from cubefactor.tasks.samplers.schedule import temperatures
 
-# Temperatures for single flips, in units of the median squared length of a row, which is what such a flip costs.
-_HOTTEST, _COLDEST = 0.25, 0.01
-_TRANSVERSE_FIELD = 0.25
+# These samplers flip one bit at a time, so energies are in units of the median squared length of a row.
+_COLDEST = 0.005
+_TRANSVERSE_FIELD = 4.0  # at s = 0, in units of the temperature
 _JOINED_COLUMNS = 8  # in one call of the thermal annealer, whose Python code would otherwise keep the GIL busy
 
 
@@ -33,21 +34,22 @@ class Ocean(Annealer):
 
     def check(self, reverse: bool) -> None:
         """Raise InputError if this sampler cannot do the work."""
-        accepted = self._create().parameters
-        if reverse and not ("initial_states" in accepted or {"initial_state", "anneal_schedule"} <= accepted.keys()):
+        accepted = _keywords_of(self._create())
+        if reverse and not ("initial_states" in accepted or {"initial_state", "anneal_schedule"} <= accepted):
             raise InputError(
                 f"{self.path} cannot start from a state, so it cannot anneal in reverse: use --mode forward"
             )
 
     def sample(self, qubos: Qubos, start: np.ndarray | None, seed: Seed) -> Samples:
         sampler = self._create()
-        step = _JOINED_COLUMNS if "beta_schedule" in sampler.parameters else 1
-        parts = []
+        accepted = _keywords_of(sampler)
+        step = _JOINED_COLUMNS if "beta_schedule" in accepted else 1
+        following, parts = self._following(accepted, qubos, start is not None), []
         for columns in (slice(first, first + step) for first in range(0, len(qubos), step)):
             part = qubos[columns]
             rng = np.random.default_rng((*seed, part.index[0]))
-            keywords = self._keywords(sampler.parameters, None if start is None else start[:, columns].T.ravel(), rng)
-            answer = sampler.sample(spin_model(part), **keywords)
+            bits = None if start is None else start[:, columns].T.ravel()
+            answer = sampler.sample(spin_model(part), **following, **self._starting(accepted, bits, rng))
             reads = answer.record.sample[:, np.argsort(answer.variables)] > 0
             reads = np.repeat(reads, answer.record.num_occurrences, axis=0)
             parts.append(reads.view(np.uint8).reshape(len(reads), len(part), -1).transpose(0, 2, 1))
@@ -69,40 +71,54 @@ class Ocean(Annealer):
         except TypeError as error:
             raise InputError(f"{self.path} must be a sampler that needs no arguments: {error}") from None
 
-    def _keywords(self, accepted: Container[str], start: np.ndarray | None, rng: np.random.Generator) -> dict[str, Any]:
-        schedule = self.schedule(start is not None)
-        common = {"num_reads": self.reads, "seed": int(rng.integers(2**31))}
-        keywords: dict[str, Any] = {name: value for name, value in common.items() if name in accepted}
-        s, kick = schedule.fractions(self.sweeps), 0.0
+    def _following(self, accepted: set[str], qubos: Qubos, reverse: bool) -> dict[str, Any]:
+        """The keywords that make the sampler follow the schedule."""
+        schedule = self.schedule(reverse)
+        s = schedule.fractions(self.sweeps)
         if "beta_schedule" in accepted:
-            keywords |= {"beta_schedule_type": "custom", "beta_schedule": inverse_temperatures(s)}
-        elif "Hd_field" in accepted:
-            fields = {"Hp_field": s / _COLDEST / 2, "Hd_field": _TRANSVERSE_FIELD * (1 - s) / _COLDEST / 2}
-            keywords |= {"beta_schedule_type": "custom", **fields}
-        elif "anneal_schedule" in accepted:
-            keywords["anneal_schedule"] = list(schedule.points)
-        else:  # with no schedule to follow, each read starts with a share r of its bits drawn anew
-            kick = self.reversal / 2
-            if "num_restarts" in accepted:  # a search that stops by the clock could not be repeated
-                keywords |= {"timeout": None, "num_restarts": 0}
-        if start is not None:
-            spins = np.where(start ^ (rng.random((self.reads, len(start))) < kick), np.int8(1), np.int8(-1))
-            if "initial_states" in accepted:
-                keywords["initial_states"] = spins, range(len(start))
-            else:
-                keywords["initial_state"] = dict(enumerate(spins[0].tolist()))
-        return keywords
+            return {"beta_schedule_type": "custom", "beta_schedule": inverse_temperatures(qubos, s)}
+        if "Hd_field" in accepted:
+            problem, transverse = s**3 / _COLDEST, _TRANSVERSE_FIELD * (1 - s) ** 2
+            return {"beta_schedule_type": "custom", "Hp_field": problem, "Hd_field": transverse}
+        if "anneal_schedule" in accepted:
+            return {"anneal_schedule": list(schedule.points)}
+        if "num_restarts" in accepted:  # a search that stops by the clock could not be repeated
+            return {"timeout": None, "num_restarts": 0}
+        return {}
+
+    def _starting(self, accepted: set[str], bits: np.ndarray | None, rng: np.random.Generator) -> dict[str, Any]:
+        """The keywords for the number of reads and where they start."""
+        common = {"num_reads": self.reads, "seed": int(rng.integers(2**31))}
+        keywords = {name: value for name, value in common.items() if name in accepted}
+        if bits is None:
+            return keywords
+        spins = 2 * bits.astype(np.int8) - 1
+        if "initial_states" not in accepted:
+            return keywords | {"initial_state": dict(enumerate(spins.tolist()))}
+        states = np.tile(spins, (self.reads, 1))
+        if not any(name in accepted for name in ("beta_schedule", "Hd_field", "anneal_schedule")):
+            states[rng.random(states.shape) < self.reversal / 2] *= -1  # with no schedule, a share r is drawn anew
+        return keywords | {"initial_states": (states, range(len(bits)))}
 
 
-def inverse_temperatures(s: np.ndarray) -> np.ndarray:
-    """β for each anneal fraction, in the units of `spin_model`."""
-    return 1 / (_COLDEST + (_HOTTEST - _COLDEST) * (1 - s))
+def _keywords_of(sampler: dimod.Sampler) -> set[str]:
+    """Ocean's own annealers take more than their `parameters` admit."""
+    return {*sampler.parameters, *inspect.signature(sampler.sample).parameters}
+
+
+def flip_cost(qubos: Qubos) -> float:
+    """The unit of energy in `spin_model`."""
+    lengths = qubos.gram.diagonal()
+    return float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
+
+
+def inverse_temperatures(qubos: Qubos, fractions: np.ndarray) -> np.ndarray:
+    return 1 / (_COLDEST + temperatures(fractions, qubos.gram.diagonal().max() / flip_cost(qubos)))
 
 
 def spin_model(qubos: Qubos) -> dimod.BinaryQuadraticModel:
     """The QUBOs side by side as one Ising model, in which bit i of column c is the spin c·k + i."""
-    k, lengths = qubos.rank, qubos.gram.diagonal()
-    unit = np.median(lengths[lengths > 0]) if lengths.any() else 1.0
+    k, unit = qubos.rank, flip_cost(qubos)
     rows, columns = np.tril_indices(k, -1)
     couplings = qubos.gram / (2 * unit)
     # A field stronger than all its couplings fixes its spin at any strength, and would waste a QPU's range.

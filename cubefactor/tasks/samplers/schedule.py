@@ -7,6 +7,7 @@ import numpy as np
 _RAMP = 10.0
 FORWARD_TIME = 2 * _RAMP
 HOLD = 10.0
+_HOTTEST = 0.3
 
 
 class Schedule(NamedTuple):
@@ -32,6 +33,14 @@ class Schedule(NamedTuple):
         """s at the end of each sweep of a classical sampler that takes `sweeps` for a forward anneal."""
         times = np.linspace(0, self.duration, round(sweeps * self.duration / FORWARD_TIME) + 1)[1:]
         return np.interp(times, *np.transpose(self.points))
+
+
+def temperatures(fractions: np.ndarray, spread: float) -> np.ndarray:
+    """A classical sampler's temperature at each s, in units of a typical move; the dearest flip costs `spread` of them.
+
+    It falls in a line from a third of a move to zero. Near s = 0 it is higher, so that the longest rows thaw too.
+    """
+    return _HOTTEST * (1 - fractions) * spread ** ((1 - fractions) ** 3)
 
 
 class Timing(NamedTuple):
