@@ -8,7 +8,14 @@ from cubefactor.errors import BatchError, CubefactorError, InputError, OutputBus
 if TYPE_CHECKING:
     from cubefactor.io.cubes import open_cube as open_cube
     from cubefactor.io.images import open_images as open_images
+    from cubefactor.io.libraries import open_library as open_library
+    from cubefactor.io.stores import open_result as open_result
+    from cubefactor.pipeline.nbmf import nbmf as nbmf
+    from cubefactor.pipeline.nbmf import solve_binary as solve_binary
     from cubefactor.pipeline.nmf import nmf as nmf
+    from cubefactor.pipeline.scoring import score as score
+    from cubefactor.pipeline.simulate import simulate as simulate
+    from cubefactor.pipeline.unmix import unmix as unmix
 
 __version__ = "0.1.0"
 

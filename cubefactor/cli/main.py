@@ -12,6 +12,7 @@ import click
 from cubefactor import __version__
 from cubefactor.cli import jobs, tools
 from cubefactor.cli.progress import showing_log
+from cubefactor.cli.study import study
 from cubefactor.errors import CubefactorError
 from cubefactor.pipeline.settings.jobs import JOBS
 
@@ -38,7 +39,7 @@ class _Commands(click.Group):
                 logging.getLogger("cubefactor").error("%s", message)
         else:
             click.echo(message, err=True)
-        context.exit(status)
+        raise click.exceptions.Exit(status)
 
     def list_commands(self, context: click.Context) -> list[str]:
         return list(self.commands)
@@ -50,7 +51,8 @@ def cli() -> None:
     """Unmix hyperspectral cubes of any size, and factorize image sets, on Dask."""
 
 
-for _command in *map(jobs.job_command, JOBS.values()), jobs.run, tools.info, tools.ingest, tools.simulate, tools.report:
+_TOOLS = jobs.run, tools.info, tools.ingest, tools.simulate, tools.report, study
+for _command in *map(jobs.job_command, JOBS.values()), *_TOOLS:
     cli.add_command(_command)
 
 

@@ -60,9 +60,13 @@ class Block:
         return dense.reshape(-1, *self.window.shape)
 
 
-def load(raw: np.ndarray | Reader, window: Window, good: np.ndarray, spectra: bool) -> Block:
+def as_float32(values: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):  # a float64 fill value becomes infinite, which is no data too
-        grid = np.ma.filled(np.asanyarray(raw() if callable(raw) else raw).astype(np.float32, "C", copy=False), np.nan)
+        return np.ma.filled(np.asanyarray(values).astype(np.float32, "C", copy=False), np.nan)
+
+
+def load(raw: np.ndarray | Reader, window: Window, good: np.ndarray, spectra: bool) -> Block:
+    grid = as_float32(raw() if callable(raw) else raw)
     values, gappy, kinds, census = screen(grid.reshape(-1, len(good)), good, spectra)
     index = window.index()
     return Block(values, index if len(values) == len(index) else index[kinds == VALID], gappy, kinds, window, census)
@@ -110,13 +114,3 @@ def independent_readers(graph: Mapping[Key, Any], keys: list[Key]) -> list[Reade
 def _is_handle(node: Any) -> bool:
     """Whether the node only holds an object, such as an open store, that costs nothing to share."""
     return isinstance(node, DataNode) and not isinstance(node.value, np.ndarray)
-
-
-def stage(grid: da.Array, chunks: Chunks, url: str, compute: Callable[..., Any]) -> da.Array:
-    """Copy `grid` to a scratch store, reading each of its chunks once, so that `chunks` can be read one by one."""
-    import zarr
-
-    pieces = tuple(int(min(own, wanted[0])) for own, wanted in zip(grid.chunksize, chunks, strict=True))
-    store = zarr.create_array(url, shape=grid.shape, chunks=pieces, dtype="float32", compressors=None, overwrite=True)
-    compute(grid.rechunk(pieces).store(store, lock=False, compute=False))
-    return da.from_array(store, chunks=chunks, inline_array=True, name=False)

@@ -8,6 +8,7 @@ import hashlib
 import io
 import time
 from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 import fsspec
 import numpy as np
@@ -56,26 +57,45 @@ class Checkpoints:
         whole = [int(name) for name in names if name.isdigit() and filesystem.exists(f"{root}/{name}/model.npz")]
         if not whole:
             return None
-        iteration = max(whole)
-        saved = np.load(io.BytesIO(filesystem.cat_file(f"{root}/{iteration}/model.npz")), allow_pickle=False)
+        try:
+            progress = self._load(max(whole), model_type)
+        except InputError as problem:
+            if not self._runtime.overwrite:
+                raise InputError(
+                    f"the checkpoint in {self._root} {problem}, or pass --overwrite to start afresh"
+                ) from None
+            log.info("Discarding a checkpoint that does not fit this job")
+            remove(self._root)
+            return None
+        log.info("Resuming from the checkpoint at iteration %d", progress.iteration)
+        self._kept = self._runtime.notes["resumed_from"] = progress.iteration
+        return progress
+
+    def _load(self, iteration: int, model_type: Any) -> Progress:
+        filesystem, folder = fsspec.url_to_fs(self._folder(iteration))
+        try:
+            saved = dict(np.load(io.BytesIO(filesystem.cat_file(f"{folder}/model.npz")), allow_pickle=False))
+        except (ValueError, EOFError, BadZipFile):
+            raise InputError("is damaged: restore it") from None
         if saved["format"] > FORMAT_VERSION:
-            raise InputError(f"the checkpoint in {self._root} was written by a newer cubefactor")
+            raise InputError("is from a newer cubefactor: finish the job with that")
         if saved["identity"] != self._identity:
-            if self._runtime.overwrite:
-                log.info("Discarding the checkpoint of another input or other settings")
-                remove(self._root)
-                return None
-            raise InputError(
-                f"the checkpoint in {self._root} is from another input, other settings or other blocks. "
-                "Repeat that command to finish it, or pass --overwrite to start afresh"
-            )
+            raise InputError("is from another input, other settings or other blocks: repeat that command to finish it")
+        if saved["state_bytes"] != self._state_bytes(iteration):
+            raise InputError("is damaged: restore it")
         fields = (saved[f"model.{name}"] for name in model_type._fields)
         model = model_type(*(value if value.ndim else value.item() for value in fields))
         history = {key.removeprefix("history."): saved[key].tolist() for key in saved if key.startswith("history.")}
-        states = self._matrix.saved(self._folder(iteration)) if saved["has_states"] else None
-        log.info("Resuming from the checkpoint at iteration %d", iteration)
-        self._kept = self._runtime.notes["resumed_from"] = iteration
+        states = self._matrix.saved(self._folder(iteration)) if saved["state_bytes"] else None
         return Progress(model, states, history, iteration)
+
+    def _state_bytes(self, iteration: int) -> int:
+        """After a power cut, files that were written last can be short."""
+        filesystem, folder = fsspec.url_to_fs(self._folder(iteration))
+        filesystem.invalidate_cache()
+        return sum(
+            entry["size"] for name, entry in filesystem.find(folder, detail=True).items() if name.endswith(".npy")
+        )
 
     def keep_if_due(self, progress: Progress) -> Progress:
         """`progress`, which after a checkpoint no longer depends on earlier tasks."""
@@ -94,11 +114,13 @@ class Checkpoints:
     def _keep(self, progress: Progress, engine: Engine | None = None) -> Progress:
         began, folder = time.monotonic(), self._folder(progress.iteration)
         with self._runtime.stage("checkpoint"):
+            remove(folder)  # what a run that died here may have left
             states = progress.states and self._matrix.save(progress.states, folder, engine)
             arrays: dict[str, Any] = {f"model.{name}": value for name, value in progress.model._asdict().items()}
             arrays |= {f"history.{name}": values[: progress.iteration] for name, values in progress.history.items()}
+            arrays["state_bytes"] = self._state_bytes(progress.iteration)
             with fsspec.open(f"{folder}/model.part", "wb", expand=False) as file:
-                np.savez(file, format=FORMAT_VERSION, identity=self._identity, has_states=bool(states), **arrays)
+                np.savez(file, format=FORMAT_VERSION, identity=self._identity, **arrays)
             filesystem, path = fsspec.url_to_fs(folder)
             filesystem.mv(f"{path}/model.part", f"{path}/model.npz")
             previous, self._kept = self._kept, progress.iteration

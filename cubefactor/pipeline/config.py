@@ -16,7 +16,7 @@ MAX_BYTES = 16 * 2**20
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Leaves every scalar as it was typed, for the schema to read: YAML's own guess makes `010` eight and `no` false."""
+    """Leaves scalars as typed, for the schema to read: YAML's own guess makes `010` eight and `no` false."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

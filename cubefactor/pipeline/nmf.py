@@ -15,7 +15,7 @@ from cubefactor.pipeline.engine import Engine
 from cubefactor.pipeline.layout import Demand
 from cubefactor.pipeline.loop import iterate
 from cubefactor.pipeline.matrix import Matrix
-from cubefactor.pipeline.methods.base import Factors, NmfMethod
+from cubefactor.pipeline.methods.base import DEFAULT_MAX_ITER, Factors, NmfMethod
 from cubefactor.pipeline.methods.hals import Hals
 from cubefactor.pipeline.methods.papnmf import Papnmf
 from cubefactor.pipeline.methods.pnmf import Pnmf
@@ -26,7 +26,6 @@ from cubefactor.pipeline.sources import Data, Source
 from cubefactor.tasks.products import squared_residuals
 
 METHODS: dict[str, type[NmfMethod]] = {"hals": Hals, "pnmf": Pnmf, "papnmf": Papnmf}
-DEFAULT_MAX_ITER = 500
 
 
 def nmf(
@@ -55,9 +54,7 @@ def nmf(
 
 
 def demand(settings: NmfSettings) -> Demand:
-    import os
-
-    return Demand(layers=settings.k + 1, sample=int(os.environ.get("SS", max(2048, 128 * settings.k))))
+    return Demand(layers=settings.k + 1, sample=max(2048, 128 * settings.k))
 
 
 def fit(scenes: Sequence[Data], settings: NmfSettings, runtime: Runtime, init: Any = None) -> list[xr.Dataset]:
@@ -97,6 +94,8 @@ def fit(scenes: Sequence[Data], settings: NmfSettings, runtime: Runtime, init: A
 
 
 def require_rank(k: int, samples: int, features: int) -> None:
+    if not samples:
+        raise InputError("there is no valid pixel: each one lacks some of the bands")
     if k > min(samples, features):
         raise InputError(
             f"k = {k} is out of range: with {samples:,} valid sample(s) and {features:,} usable band(s) or feature(s), "

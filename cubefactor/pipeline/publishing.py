@@ -123,7 +123,7 @@ class Output:
         remove(self.workspace)
 
     def _move(self, source: str, target: str | None) -> None:
-        """Rename, or delete where there is no target. Without true renames, a store's metadata comes last and goes first."""
+        """Rename, or with no target delete. In an object store, Zarr's metadata comes last and goes first."""
         filesystem = self.filesystem
         if self._local:
             if filesystem.lexists(source):

@@ -8,10 +8,11 @@ import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from cubefactor.errors import InputError
-from cubefactor.pipeline.blocks import Block, Window, chunk_graph, independent_readers, load, stage
+from cubefactor.pipeline.blocks import Block, Window, chunk_graph, independent_readers, load
 from cubefactor.pipeline.layout import Layout
 from cubefactor.pipeline.overview import Quicklook, previews
 from cubefactor.pipeline.runtime import Runtime, log
+from cubefactor.pipeline.staging import Staged
 from cubefactor.pipeline.states import Outcome, States
 from cubefactor.pipeline.sweeps import Groups, Pass
 from cubefactor.tasks.draws import uniform
@@ -92,6 +93,8 @@ def _require_data(census: Census) -> None:
         )
     if counts[VALID] and not census.energy:
         raise InputError("the data is all zero")
+    if counts[VALID] and census.negatives == counts[VALID] * len(census.missing):
+        raise InputError("every value is negative, which nonnegative factors cannot describe")
 
 
 def _inspect(
@@ -109,19 +112,22 @@ def _inspect(
 def _sites(layout: Layout, groups: Groups, runtime: Runtime) -> tuple[States, dict[Any, Any]]:
     """Each task's sites, and the graph of the chunks that they cannot read by themselves."""
     share = layout.plan.kept_share
+    may_stage = runtime.can_spill and (share < 1 or 3 * layout.plan.peak > runtime.budget.limit)
     raws: list[Any] = []
     upstream: dict[Any, Any] = {}
     for number, (source, chunks) in enumerate(zip(layout.sources, layout.chunks, strict=True)):
+        own = [window for window in layout.windows if window.source == number]
         if not isinstance(source.grid, da.Array):
-            raws += [source.grid[window.rows, window.columns] for window in layout.windows if window.source == number]
+            raws += [source.grid[window.rows, window.columns] for window in own]
             continue
-        graph, keys = chunk_graph(source.grid.rechunk(chunks))
-        readers = independent_readers(graph, keys)
-        if readers is None and share < 1 and runtime.can_spill:
+        # Rechunking all to all takes a task for every pair of chunks, and the whole array twice over in memory.
+        tangled = source.grid.numblocks[2] > 1 and source.grid.chunksize[0] > 2 * chunks[0][0]
+        graph, keys = ({}, []) if tangled and may_stage else chunk_graph(source.grid.rechunk(chunks))
+        readers = independent_readers(graph, keys) if keys else None
+        if readers is None and may_stage:
             log.info("Copying the input to scratch space, since its chunks cannot be read one block at a time")
-            readers = independent_readers(
-                *chunk_graph(stage(source.grid, chunks, runtime.scratch(), runtime.engine.compute))
-            )
+            staged = Staged.copy_of(source.grid, runtime.scratch(), runtime.engine.compute)
+            readers = [partial(staged.read, window) for window in own]
         if readers is None:
             upstream |= graph
         raws += readers or [TaskRef(key) for key in keys]

@@ -95,19 +95,22 @@ def _add_reduction(graph: dict[Key, Any], keys: list[Key], combine: Combine) -> 
 
 
 def _fold(combine: Combine, *sums: Any) -> Any:
-    return sums[0] if len(sums) == 1 else combine(_fold(combine, *sums[::2]), _fold(combine, *sums[1::2]))
+    return _tree(combine, sums.__getitem__, range(len(sums)))
+
+
+def _tree(combine: Combine, leaf: Callable[[int], Any], places: range) -> Any:
+    """Depth first, so that few sums are alive at once."""
+    if len(places) == 1:
+        return leaf(places[0])
+    return combine(_tree(combine, leaf, places[::2]), _tree(combine, leaf, places[1::2]))
 
 
 def _run_group(work: Pass, numbers: range, blocks: Outcome, states: Outcome | None) -> Outcome:
     items: list[Any] = [None] * len(numbers)
 
-    def subtree(places: range) -> Any:  # depth first, so that few sums are alive at once
-        if len(places) > 1:
-            return work.combine(subtree(places[::2]), subtree(places[1::2]))
-        (i,) = places
+    def run_block(i: int) -> Any:
         state, sums = work.step(resolve(blocks.items[i]), states and resolve(states.items[i]), *work.arguments)
         items[i] = Stored.at(work.folder, numbers[i]).write(state) if work.folder and state is not None else state
         return sums
 
-    sums = subtree(range(len(numbers)))
-    return Outcome(items, sums)
+    return Outcome(items, _tree(work.combine, run_block, range(len(numbers))))

@@ -13,7 +13,10 @@ from cubefactor.pipeline.settings.nmf import NmfSettings
 from cubefactor.pipeline.states import States
 from cubefactor.tasks import starts
 from cubefactor.tasks.fused import Operator, Sums, update_block
+from cubefactor.tasks.products import squared_residuals
 from cubefactor.tasks.updates import Rule
+
+DEFAULT_MAX_ITER, DEFAULT_TOL = 500, 1e-4
 
 
 class Factors(NamedTuple):
@@ -35,6 +38,7 @@ class Move(NamedTuple):
     basis: np.ndarray
     states: States
     sums: Sums
+    error: float
     memory: np.ndarray
     figures: tuple[tuple[str, float], ...] = ()
 
@@ -48,6 +52,7 @@ class NmfMethod(ABC):
     model_type: ClassVar[type] = Model
     patience: ClassVar[int] = 1  # rounds after which a dead component is replaced
     revived_share: ClassVar[float] = 0.0  # the coefficient that its replacement starts with
+    resolution: ClassVar[float] = 1.0  # the squared error x samples below which the sums' rounding would show in it
 
     @property
     def unit(self) -> float:
@@ -55,7 +60,7 @@ class NmfMethod(ABC):
 
     @property
     def default_tol(self) -> float:
-        return 1e-4
+        return DEFAULT_TOL
 
     def first_memory(self) -> np.ndarray:
         return np.empty(0)
@@ -77,7 +82,7 @@ class NmfMethod(ABC):
         if states and settings.sum_to_one:
             states = self.matrix.sweep(_normalize_block, states)[0]
         basis = basis.astype(np.float32)
-        return Model(basis, np.zeros(k, int), self.first_memory(), basis), states
+        return Model(basis, self.patience * ~basis.any(axis=1), self.first_memory(), basis), states
 
     def default_start(self) -> tuple[np.ndarray, States | None]:
         k = self.settings.k
@@ -93,20 +98,27 @@ class NmfMethod(ABC):
         move = self.move(model, states)
         # Where coefficients sum to one, a basis row of zeros is shade, and does its part.
         working = (move.sums.gram.diagonal() > 0) & (move.basis.any(axis=1) | self.settings.sum_to_one)
-        error = self.error(move.basis, move.sums)
-        model = Model(move.basis, np.where(working, 0, model.idle + 1), move.memory, model.basis, error)
-        return Round(model, move.states, {"error": error, **dict(move.figures)})
+        model = Model(move.basis, np.where(working, 0, model.idle + 1), move.memory, model.basis, move.error)
+        return Round(model, move.states, {"error": move.error, **dict(move.figures)})
 
     def update_coefficients(self, basis: np.ndarray, states: States | None, rule: Rule) -> tuple[States, Sums]:
         return self.matrix.sweep(_update_block, states, Operator.of(basis, self.unit, rule))
 
-    def error(self, basis: np.ndarray, sums: Sums) -> float:
+    def conclude(self, basis: np.ndarray, states: States, sums: Sums, memory: np.ndarray) -> Move:
+        """The error follows from the sums, unless it is too small for them. Then it takes a pass of its own."""
         energy = self.matrix.energy / self.unit**2
-        return float(np.sqrt(sums.squared_error(basis, energy) / energy))
+        squared = sums.squared_error(basis, energy) / energy
+        if squared * self.matrix.samples < self.resolution:
+            squared = self.matrix.sweep(_misfit_block, states, basis * self.unit)[1] / self.matrix.energy
+        return Move(basis, states, sums, squared**0.5, memory)
 
 
 def _update_block(block: Block, old: np.ndarray | None, operator: Operator) -> tuple[np.ndarray, Sums]:
     return update_block(block.values, old, operator)
+
+
+def _misfit_block(block: Block, coefficients: np.ndarray, basis: np.ndarray) -> tuple[None, float]:
+    return None, float(squared_residuals(block.values, basis, coefficients).sum())
 
 
 def _random_block(block: Block, _: None, k: int, seed: int) -> tuple[np.ndarray, None]:

@@ -42,7 +42,7 @@ class Papnmf(NmfMethod):
         first, (moved, sums) = self._search(model.memory[0], move_coefficients)
         second, basis = self._search(model.memory[1], lambda sizes: update_basis(model.basis, sums, rule(sizes)))
         figures = ("coefficient_step", self._size(first)), ("basis_step", self._size(second))
-        return Move(basis, moved, sums, np.array([first, second]), figures)
+        return self.conclude(basis, moved, sums, np.array([first, second]))._replace(figures=figures)
 
     def _size(self, rung: Any) -> Any:
         return self.settings.step_size * BETA**rung

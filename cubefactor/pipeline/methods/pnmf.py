@@ -19,4 +19,4 @@ class Pnmf(NmfMethod):
     def move(self, model: Model, states: States | None) -> Move:
         rule = Multiply(self.settings.sum_to_one, EPSILON)
         states, sums = self.update_coefficients(model.basis, states, rule)
-        return Move(update_basis(model.basis, sums, rule)[0], states, sums, model.memory)
+        return self.conclude(update_basis(model.basis, sums, rule)[0], states, sums, model.memory)

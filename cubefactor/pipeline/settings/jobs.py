@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 from cubefactor.pipeline.settings.base import FitSettings, Location, Plain, Settings
 from cubefactor.pipeline.settings.nbmf import NbmfSettings
 from cubefactor.pipeline.settings.nmf import NmfSettings
+from cubefactor.pipeline.settings.unmix import UnmixSettings
 
 
 def _split(separators: str) -> BeforeValidator:
@@ -117,10 +118,16 @@ class NmfJob(Job, NmfSettings):
     name, fit_type = "nmf", NmfSettings
 
 
+class UnmixJob(Job, UnmixSettings):
+    """Find, count, map and name the materials of a scene."""
+
+    name, fit_type = "unmix", UnmixSettings
+
+
 class NbmfJob(Job, NbmfSettings):
     """Factorize into a nonnegative basis and a binary code, by annealing."""
 
     name, fit_type = "nbmf", NbmfSettings
 
 
-JOBS: dict[str, type[Job]] = {job.name: job for job in (NmfJob, NbmfJob)}
+JOBS: dict[str, type[Job]] = {job.name: job for job in (UnmixJob, NmfJob, NbmfJob)}
