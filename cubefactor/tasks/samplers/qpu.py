@@ -143,10 +143,8 @@ def _connect(solver: str | None, timeout: float) -> DWaveSampler:
     with _connecting:
         if solver and (solver, timeout) in _connections:
             return _connections[solver, timeout]
-        # Ocean logs its configuration, token and all, at the debug level.
-        logger = logging.getLogger("dwave")
-        level = logger.level
-        logger.setLevel(max(logger.getEffectiveLevel(), logging.INFO))
+        for logger in _cloud_loggers():
+            logger.addFilter(_is_discreet)
         try:
             qpu = DWaveSampler(polling_timeout=timeout, **({"solver": {"name": solver}} if solver else {}))
         except (ValueError, OSError, ConfigFileError) as error:
@@ -156,8 +154,6 @@ def _connect(solver: str | None, timeout: float) -> DWaveSampler:
             if kept is not qpu:
                 qpu.close()
             return kept
-        finally:
-            logger.setLevel(level)
         raise failure  # outside the handler, so that it carries no trace of the request
 
 
@@ -177,3 +173,14 @@ def disconnect() -> None:
     with _connecting:
         while _connections:
             _connections.popitem()[1].close()
+        for logger in _cloud_loggers():
+            logger.removeFilter(_is_discreet)
+
+
+def _cloud_loggers() -> list[logging.Logger]:
+    return [logging.getLogger(name) for name in [*logging.root.manager.loggerDict] if name.startswith("dwave.cloud")]
+
+
+def _is_discreet(record: logging.LogRecord) -> bool:
+    """Ocean's debug and trace records hold its configuration and headers, token and all."""
+    return record.levelno >= logging.INFO
