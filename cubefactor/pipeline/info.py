@@ -20,5 +20,5 @@ def describe_plan(array: xr.DataArray, settings: FitSettings, demand: Demand, th
         "share_kept_in_memory": round(layout.plan.kept_share, 3),
         "maps_on_disk": layout.plan.spills,
         "peak_bytes": layout.plan.peak,
-        "memory_limit": budget.limit,
+        "memory_limit": int(budget.limit),
     }

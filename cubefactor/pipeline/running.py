@@ -40,6 +40,8 @@ def execute(job: Job, pages: Pages | None) -> list[batch.Row]:
     with output.claimed():
         _require_own_summary(output)
         listed = batch.entries(job)
+        if getattr(job, "sampler", None) == "dwave" and not getattr(job, "qpu_ledger", None):
+            job = job.model_copy(update={"qpu_ledger": f"{output.url}/qpu.sqlite"})  # one budget for all the scenes
         with cluster_runtime(job, job.fit) as runtime:
             rows = batch.run_batch(listed, job, runtime, render)
         write_table([row._asdict() for row in rows], f"{output.url}/{SUMMARY}")

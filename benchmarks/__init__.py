@@ -1,0 +1,1 @@
+"""Benchmarks. Each sets cubefactor beside a peer or a physical limit in the same run, and prints Markdown."""

@@ -1,0 +1,190 @@
+"""Every job and method, by each interface, on each scheduler, at each size, beside its best peer or a physical limit.
+
+A command or a configuration is timed as a whole process, and so is its peer's script. A Python call is timed from
+opening the file to the result in memory, after imports, and so is its peer. The best peer is the fastest of those
+whose error is at most 2% above the lowest peer error. Name sections (chip, million, larger, odd, tools) to run only those.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import nullcontext
+from functools import cache, partial
+from importlib.util import find_spec
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import yaml
+from distributed import Client
+
+import cubefactor
+from benchmarks.mixtures import DATA
+from benchmarks.operations import bare_write, two_processes
+from benchmarks.peers import ITERATIONS
+from benchmarks.scenes import Scene
+from benchmarks.timing import CUBEFACTOR, header, peak_memory, ratio, row, run, timed
+
+CHIP = Scene("chip", 100, 100, 978, 13, "float64")
+MILLION = Scene("million", 1024, 1024, 61, 13, "int16")
+LARGER = Scene("larger", 5000, 1024, 61, 3, "float64")  # 2.5 GB on disk
+NARROW_CHIP = Scene("narrow", 100, 100, 61, 3, "int16")
+FLIGHT_LINE = Scene("line", 6000, 64, 224, 30, "int16", half_empty=True)
+LIMIT = "1GB"
+PEER_SECONDS = 60  # a peer that takes longer is stopped, and counted as if it had finished then
+INTERFACES, SCHEDULERS = ("command", "config", "Python"), ("threads", "distributed")
+
+
+class Task(NamedTuple):
+    label: str
+    job: str
+    settings: dict[str, Any]
+    peers: tuple[str, ...]
+
+
+_FITTERS = "scikit-learn NMF", "MiniBatchNMF", "nmf-torch"
+_UPDATERS, _ROUNDS = ("scikit-learn mu", "nmf-torch mu", "dask.array"), {"max_iter": ITERATIONS, "tol": 0}
+HALS, PNMF, PAPNMF, BLIND, KNOWN, NBMF = TASKS = (
+    Task("nmf, hals", "nmf", {}, _FITTERS),
+    Task("nmf, pnmf", "nmf", {"method": "pnmf", **_ROUNDS}, _UPDATERS),
+    Task("nmf, papnmf", "nmf", {"method": "papnmf", **_ROUNDS}, _UPDATERS),
+    Task("unmix", "unmix", {}, _FITTERS),
+    Task("unmix, known", "unmix", {"endmembers": True}, ("nnls loop",)),
+    Task("nbmf", "nbmf", {}, ("neal loop",)),
+)
+
+
+class Peer(NamedTuple):
+    name: str
+    script: float  # seconds
+    work: float
+    error: float
+
+
+@cache
+def best_peer(names: tuple[str, ...], folder: Path, pattern: str, k: int) -> Peer:
+    peers = []
+    for name in (name for name in names if "torch" not in name or find_spec("nmf")):
+        line = sys.executable, "-m", "benchmarks.peers", name, str(folder), pattern, str(k)
+        try:
+            seconds, output = timed(partial(subprocess.check_output, line, timeout=PEER_SECONDS))
+        except subprocess.TimeoutExpired:
+            peers.append(Peer(f"{name}, stopped", PEER_SECONDS, PEER_SECONDS, np.inf))
+            continue
+        figures = json.loads(output.splitlines()[-1])
+        peers.append(Peer(name, seconds + figures["extra"], figures["work"], figures["error"]))
+    print(peers, file=sys.stderr)
+    lowest = min(peer.error for peer in peers)
+    return min((peer for peer in peers if peer.error <= 1.02 * lowest), key=lambda peer: peer.work)
+
+
+def measure(task: Task, path: Path, settings: dict, interface: str, cluster: Any) -> tuple[float, int, float]:
+    """Seconds, peak bytes and error."""
+    folder, settings = path.parent, settings | task.settings
+    if settings.pop("endmembers", None):
+        settings = settings | {"k": None, "endmembers": str(path.with_suffix(".csv"))}
+    if interface == "Python":
+        opener = np.load if path.suffix == ".npy" else cubefactor.open_cube
+        with Client(cluster) if cluster else nullcontext(), peak_memory([os.getpid()]) as peak:
+            seconds, result = timed(
+                lambda: getattr(cubefactor, task.job)(opener(path), **settings), 1 + (path.stem != "larger")
+            )
+        return seconds, peak[0], float(result.error[-1])
+    settings = {key: value for key, value in settings.items() if value is not None} | {"output": str(folder / "out")}
+    settings |= {"scheduler": cluster.scheduler_address} if cluster else {}
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    if interface == "config":
+        (folder / "job.yaml").write_text(yaml.safe_dump({"job": task.job, "input": str(path), **settings}))
+        line = ["run", folder / "job.yaml"]
+    else:
+        flags = ((f"--{key.replace('_', '-')}" if key != "k" else "-k", value) for key, value in settings.items())
+        line = [task.job, path, *(part for flag in flags for part in flag)]
+    seconds, peak, _ = run(
+        *CUBEFACTOR, *line, others=[worker.pid for worker in cluster.workers.values()] if cluster else []
+    )
+    return seconds, peak, np.mean([json.loads(file.read_text())["error"] for file in folder.glob("out/**/run.json")])
+
+
+def compare(
+    title: Any, path: Path, k: int, tasks=TASKS, interfaces=INTERFACES, schedulers=SCHEDULERS, limit=None
+) -> None:
+    """With `limit`, the seconds of a bare read, there is no peer: none of them runs in that memory."""
+    print(f"\n{title}")
+    header(
+        "Job", "Interface", "Scheduler", "Seconds", "Peak, GB", "Error", "Against", "Its seconds", "Its error", "Ahead"
+    )
+    settings = {"k": k, "memory_limit": limit and LIMIT}
+    for scheduler in schedulers:
+        with two_processes() if scheduler == "distributed" else nullcontext() as cluster:
+            for task, interface in product(tasks, interfaces):
+                if cluster and interface == interfaces[0]:  # workers that are already running have loaded their kernels
+                    measure(task, path.with_name("narrow.hdr"), {"k": 3, "block_size": "1MB"}, "Python", cluster)
+                seconds, peak, error = measure(task, path, settings, interface, cluster)
+                pattern = path.name.replace(".hdr", ".img")
+                peer = (
+                    Peer("a bare read", limit, limit, np.nan)
+                    if limit
+                    else best_peer(task.peers, path.parent, pattern, k)
+                )
+                theirs = peer.work if interface == "Python" else peer.script
+                figures = seconds, peak / 1e9, f"{error:.4f}", peer.name, theirs, f"{peer.error:.4f}"
+                row(task.label, interface, scheduler, *figures, ratio(theirs, seconds))
+
+
+def chip(folder: Path) -> None:
+    compare(CHIP, CHIP.write(folder), CHIP.k)
+
+
+def million(folder: Path) -> None:
+    compare(MILLION, MILLION.write(folder), MILLION.k)
+
+
+def larger(folder: Path) -> None:
+    path = LARGER.write(folder)
+    compare(f"{LARGER}, in {LIMIT}", path, LARGER.k, limit=timed(partial(LARGER.read_through, folder), 2)[0])
+    path.with_suffix(".img").unlink()
+
+
+def odd(folder: Path) -> None:
+    some = {"interfaces": ("command", "Python"), "schedulers": ("threads",)}
+    compare(NARROW_CHIP, folder / "narrow.hdr", NARROW_CHIP.k, **some)
+    compare(FLIGHT_LINE, FLIGHT_LINE.write(folder), FLIGHT_LINE.k, **some)
+    np.save(folder / "faces.npy", cubefactor.open_images(DATA / "faces/orl").values.reshape(400, -1))
+    compare("ORL faces: 400 x 10,304, k = 30", folder / "faces.npy", 30, (HALS, PNMF, NBMF), **some)
+    for seed in range(200):
+        NARROW_CHIP._replace(name=f"batch{seed}", seed=seed).write(folder)
+    compare("A batch of 200 narrow chips", folder / "batch*.hdr", NARROW_CHIP.k, (HALS, BLIND), ("config",))
+
+
+def tools(folder: Path) -> None:
+    path, started = MILLION.write(folder), run(sys.executable, "-c", "import rasterio, xarray")[0]
+    read = timed(partial(MILLION.read_through, folder))[0]
+    run(*CUBEFACTOR, "unmix", path, "-k", MILLION.k, "-o", folder / "result")
+    size = "--height", MILLION.height, "--width", MILLION.width, "--bands", MILLION.bands
+    print(f"\nTools, on {MILLION}")
+    header(
+        "Command", "Seconds", "Peak, GB", "Importing rasterio and xarray, and a bare read and write, s", "Times that"
+    )
+    for name, arguments, reading in (
+        ("info", [path], 0),
+        ("ingest", [path, folder / "written/copy.zarr"], read),
+        ("simulate", [folder / "written/scene.hdr", *size], 0),
+        ("report", [folder / "result"], 0),
+    ):
+        (folder / "written").mkdir()
+        seconds, peak, _ = run(*CUBEFACTOR, name, *arguments)
+        limit = started + reading + bare_write(folder / "written")
+        row(name, seconds, peak / 1e9, limit, ratio(seconds, limit))
+        shutil.rmtree(folder / "written")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        NARROW_CHIP.write(Path(name))
+        for section in chip, million, larger, odd, tools:
+            if section.__name__ in sys.argv or len(sys.argv) == 1:
+                section(Path(name))
