@@ -9,7 +9,7 @@ import numpy as np
 from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.arrays import check_bands, check_shape
-from cubefactor.io.axes import cube_axes, parse_axes, role_of
+from cubefactor.io.axes import cube_axes, parse_axes
 from cubefactor.io.catalog import Catalog, Variable
 from cubefactor.io.grid import as_wkt, grid_from_centres, parse_transform
 from cubefactor.io.source import MATRIX, Bands, Calibration, Grid, Source
@@ -134,10 +134,12 @@ def declared_grid(catalog: Catalog, variable: Variable, dims: tuple[str, str], s
         crs = "EPSG:4326"
     transform = parse_transform(attrs["GeoTransform"]) if "GeoTransform" in attrs else None
     grid = Grid(as_wkt(crs) if crs else None, transform)
-    if grid == Grid() or (transform and (transform[2] or transform[4])):
+    if transform and (transform[2] or transform[4]):
         return grid
     centres = [
-        [one.values() for one in catalog.named([dim], near=variable) if one.shape == (size,) and role_of(dim)]
+        [one.values() for one in catalog.named([dim], near=variable) if one.shape == (size,) and one.is_numeric]
         for dim, size in zip(dims, shape, strict=True)
     ]
-    return grid_from_centres(grid, centres[0][0], centres[1][0]) if all(centres) else grid
+    if not all(centres) or (grid == Grid() and not centres[0][0][0] and not centres[1][0][0]):  # mere pixel numbers
+        return grid
+    return grid_from_centres(grid, centres[0][0], centres[1][0])

@@ -23,6 +23,8 @@ def convert(stored: np.ndarray, target: np.ndarray, calibration: Calibration, ba
     """Fill `target` from `stored`, which has the same three axes in any memory order and holds these `bands`."""
     if stored.dtype.kind == "b" or stored.dtype.char == "e":
         stored = stored.astype(np.float32)
+    elif stored.dtype.itemsize > 8:
+        stored = stored.astype(np.float64)
     elif not stored.dtype.isnative:
         stored = stored.astype(stored.dtype.newbyteorder("="))
     if stored.shape[0] > 1 and (stored.strides[0] < stored.strides[1] or stored.shape[1] == 1):

@@ -4,6 +4,7 @@ import hashlib
 import os
 import posixpath
 import re
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ from cubefactor.errors import CubefactorError, InputError
 PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 256 * 2**20
+
+_REQUESTS = 32
+_CHEAPER_THAN_A_REQUEST = 2**17  # bytes
 
 
 def locate(path: PathLike) -> str:
@@ -68,6 +72,15 @@ def child(url: str, name: str) -> str:
     return f"{path}/{name}{rest}"
 
 
+def unreadable(url: str, error: Exception) -> CubefactorError:
+    cause = shown(str(error.__cause__ or error)) or type(error).__name__
+    if isinstance(error, ConnectionError | TimeoutError):
+        return CubefactorError(f"Cannot reach {shown(url)}: {cause}")
+    if isinstance(error, FileNotFoundError):
+        return InputError(f"{shown(url)} does not exist.")
+    return InputError(f"Cannot read {shown(url)}: {cause}")
+
+
 @contextmanager
 def reading(url: str) -> Iterator[None]:
     """Name the file in whatever a format's library raises about it."""
@@ -75,13 +88,8 @@ def reading(url: str) -> Iterator[None]:
         yield
     except (CubefactorError, MemoryError):
         raise
-    except FileNotFoundError as error:
-        raise InputError(f"{shown(url)} does not exist.") from error
-    except (ConnectionError, TimeoutError) as error:
-        raise CubefactorError(f"Cannot reach {shown(url)}: {shown(str(error))}") from error
     except Exception as error:
-        cause = str(error.__cause__ or error) or type(error).__name__
-        raise InputError(f"Cannot read {shown(url)}: {shown(cause)}") from error
+        raise unreadable(url, error) from error
 
 
 @contextmanager
@@ -93,6 +101,23 @@ def open_binary(url: str) -> Iterator[IO[bytes]]:
         else Path(url).open("rb") as file
     ):
         yield file
+
+
+def remote_ranges(url: str, starts: Sequence[int], length: int) -> Iterator[bytes]:
+    """`length` bytes from each of the ascending `starts`, a few requests at a time."""
+    store, path = filesystem(url)
+    for first in range(0, len(starts), _REQUESTS):
+        batch = starts[first : first + _REQUESTS]
+        span = batch[-1] + length - batch[0]
+        is_dense = span <= len(batch) * (length + _CHEAPER_THAN_A_REQUEST)
+        origins, size = (batch[:1], span) if is_dense else (batch, length)
+        parts = store.cat_ranges([path] * len(origins), origins, [origin + size for origin in origins])
+        for part in parts:
+            if isinstance(part, Exception):
+                raise part
+            if len(part) != size:
+                raise EOFError("it is truncated, or its server does not serve byte ranges")
+        yield from (parts[0][start - batch[0] : start - batch[0] + length] for start in batch) if is_dense else parts
 
 
 def head(url: str, size: int) -> bytes:
@@ -135,8 +160,15 @@ def existing(url: str, names: Iterable[str]) -> list[str]:
 def contents(url: str) -> list[str]:
     """The files below a folder, by their relative names."""
     if not is_remote(url):
-        start = len(url.rstrip(os.sep)) + 1
-        return [f"{folder}/{name}"[start:] for folder, _, names in os.walk(url, followlinks=True) for name in names]
+        start, seen, found = len(url.rstrip(os.sep)) + 1, set(), []
+        for folder, folders, names in os.walk(url, followlinks=True):
+            if (real := os.path.realpath(folder)) in seen:  # a link back to a folder above
+                folders.clear()
+                continue
+            seen.add(real)
+            folders.sort()
+            found += [f"{folder}/{name}"[start:] for name in names]
+        return found
     with reading(url):
         store, path = filesystem(url)
         store.invalidate_cache()
@@ -166,12 +198,20 @@ def stamp(urls: Sequence[str]) -> str:
         digest.update(repr(fact).encode())
     for url in urls:
         if not is_remote(url):
-            with reading(url):
-                is_store = os.path.isdir(url)  # noqa: PTH112 (a Path costs more than the call)
-                for path in [child(url, name) for name in sorted(contents(url))] if is_store else [url]:
-                    status = os.stat(path)  # noqa: PTH116
-                    digest.update(repr((path, status.st_size, status.st_mtime_ns)).encode())
+            digest.update(repr(list(_local_facts(url))).encode())
     return digest.hexdigest()[:32]
+
+
+def _local_facts(path: str) -> Iterator[tuple[Any, ...]]:
+    try:
+        status = os.stat(path)  # noqa: PTH116 (making a Path costs more than the call)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if stat.S_ISDIR(status.st_mode):
+        for name in sorted(contents(path)):
+            yield from _local_facts(f"{path}/{name}")
+    else:
+        yield path, status.st_size, status.st_mtime_ns
 
 
 def _remote_facts(urls: Sequence[str]) -> Iterator[tuple[Any, ...]]:

@@ -9,6 +9,7 @@ from cubefactor.io.source import Source
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _RASTERS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\x89PNG", b"\0\0\0\x0cjP  ", b"EHFA_HEADER", b"<VRTDataset")
+_CUBES = (".hdr", ".he5", ".nc")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
@@ -27,9 +28,13 @@ def inspect(url: str) -> Source | Catalog | Collection:
         if is_folder or files.name_of(url).lower().endswith(_ARCHIVES):
             collection = collect(url)
             products = enmap.images_among(collection.names)
-            if len(products) > 1:
-                raise InputError(f"{files.shown(url)} holds several cubes. Name one: {', '.join(products[:40])}.")
-            return _raster(collection.url_of(products[0])) if products else collection
+            if len(products) == 1:
+                return _raster(collection.url_of(products[0]))
+            # Or the quick looks beside a cube would pass for a set of images.
+            cubes = [name for name in collection.names if name.lower().endswith(_CUBES) and not files.is_hidden(name)]
+            if cubes := products or sorted(cubes):
+                raise InputError(f"{files.shown(url)} holds cubes. Name one of them: {', '.join(cubes[:40])}.")
+            return collection
         return container(url) or _raster(enmap.image_beside(url) or url)
 
 

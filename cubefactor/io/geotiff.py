@@ -5,7 +5,7 @@ import math
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -37,13 +37,32 @@ def _open_quietly(*args: Any, **options: Any) -> Any:
         return rasterio.open(*args, **options)
 
 
+class _RemoteFile(io.RawIOBase):
+    """A file beside `url`, for GDAL. rasterio confuses two open fsspec files that compare equal, and crashes."""
+
+    def __init__(self, name: str, mode: str = "rb", *, url: str) -> None:
+        self._resources = ExitStack()
+        self._file = self._resources.enter_context(files.open_binary(files.sibling(url, name)))
+
+    def read(self, size: int = -1) -> bytes:
+        try:
+            return self._file.read(size)
+        except Exception:  # it cannot pass through GDAL, which reports the short read
+            return b""
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def close(self) -> None:
+        self._resources.close()
+
+
 @contextmanager
 def _opened(url: str, *, georeferenced: bool = False, **settings: Any) -> Iterator[Any]:
     """Closing the dataset also empties GDAL's block cache of it."""
-    store, path = files.filesystem(url)
-    options = {"opener": store} if files.is_remote(url) else {}
-    opener = rasterio.open if georeferenced else _open_quietly
-    with files.reading(url), rasterio.Env(**settings), opener(path, **options) as dataset:
+    path, opener = (files.name_of(url), partial(_RemoteFile, url=url)) if files.is_remote(url) else (url, None)
+    open_raster = rasterio.open if georeferenced else _open_quietly
+    with files.reading(url), rasterio.Env(**settings), open_raster(path, opener=opener) as dataset:
         yield dataset
 
 
@@ -81,6 +100,11 @@ def read_raster(url: str) -> Source:
         if not dataset.count:
             parts = ", ".join(dataset.subdatasets) or "nothing"
             raise InputError(f"{files.shown(url)} has no bands of its own. GDAL finds in it: {parts}.")
+        if dataset.driver == "GTiff" and dataset.count == 1 and len(pages := dataset.subdatasets) > 1:
+            raise InputError(
+                f"{files.shown(url)} is a stack of {len(pages)} pages, which could be bands or rows. Save it as one "
+                "raster with several bands, or as .npy."
+            )
         check_shape(shape, url)
         check_bands(dataset.count, url)
         _check_complete(dataset, url)

@@ -72,10 +72,7 @@ def _sides(sides: Sequence[int] | None, option: str) -> Shape | None:
 def _from_pictures(collection: Collection, size: Shape | None) -> Source:
     # Every local image is looked at now, so that a job does not fail halfway. Remote ones are checked as they are read.
     looked_at = collection.subset([0]) if files.is_remote(collection.url) else collection
-    shapes = {}
-    for index, content in looked_at.contents():
-        with files.reading(collection.label(collection.names[index])):
-            shapes[index] = shape_of(content)
+    shapes = dict(looked_at.decoded(shape_of))
     usual = Counter(shapes[index] for index in sorted(shapes)).most_common(1)[0][0]
     pictures = Pictures(collection, size or usual, resize=size is not None)
     for index in sorted(shapes):

@@ -6,15 +6,17 @@ import os
 import re
 import tarfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.stored import Box, Shape, extent
+
+T = TypeVar("T")
 
 SUFFIXES = (".pgm", ".ppm", ".pnm", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp")
 
@@ -38,6 +40,14 @@ class Collection:
     names: tuple[str, ...]
     spans: tuple[tuple[int, int], ...] = ()  # in a tar, where each one starts and its length
 
+    def decoded(self, decode: Callable[[bytes], T]) -> Iterator[tuple[int, T]]:
+        """The position of every file, and what `decode` makes of its bytes."""
+        for index, content in self._contents():
+            try:
+                yield index, decode(content)
+            except Exception as error:
+                raise files.unreadable(self.label(self.names[index]), error) from error
+
     def url_of(self, name: str) -> str:
         if self.kind == "folder":
             return files.child(self.url, name)
@@ -56,8 +66,8 @@ class Collection:
             raise InputError(f"{files.shown(self.url)} holds no images ({', '.join(SUFFIXES)}).")
         return self.subset([index for _, index in sorted(found)])
 
-    def contents(self) -> Iterator[tuple[int, bytes]]:
-        """The position and the bytes of every file, in the order that is quickest to read."""
+    def _contents(self) -> Iterator[tuple[int, bytes]]:
+        """In the order that is quickest to read."""
         if self.kind == "zip":
             with files.reading(self.url), files.open_binary(self.url) as file, zipfile.ZipFile(file) as archive:
                 yield from enumerate(map(archive.read, self.names))
@@ -77,9 +87,12 @@ class Collection:
 
 
 def _local_bytes(path: str) -> bytes:
-    with files.reading(path), io.FileIO(path) as file:
-        _check_length(os.fstat(file.fileno()).st_size, path)
-        return file.readall()
+    try:  # and not `files.reading`, which would cost as much as a small image does
+        with io.FileIO(path) as file:
+            _check_length(length := os.fstat(file.fileno()).st_size, path)
+            return file.read(length)
+    except OSError as error:
+        raise files.unreadable(path, error) from error
 
 
 def _is_picture(name: str) -> bool:
@@ -236,9 +249,7 @@ class Pictures:
     def read(self, box: Box) -> np.ndarray:
         part = self.collection.subset(range(box[0].start, box[0].stop))
         values = np.empty((extent(box)[0], *self.size), np.float32)
-        for index, content in part.contents():
-            with files.reading(part.label(part.names[index])):
-                grey = grey_values(content)
+        for index, grey in part.decoded(grey_values):
             self.check(part.names[index], grey.shape)
             values[index] = resized(grey, self.size)
         return values[:, box[1], box[2]]

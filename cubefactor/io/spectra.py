@@ -11,7 +11,8 @@ from cubefactor.io.source import LARGEST_VALUE, Bands
 
 # The USGS libraries keep these among their spectra, and so do tables that people make.
 _NOT_A_SPECTRUM = re.compile(
-    r"(wavelengths?|wavenumbers?|resolution|bandpass|fwhm|bbl|error ?bars?|data value = channel)(\b|_)", re.IGNORECASE
+    r"(wavelengths?|wavenumbers?|resolution|bandpass|fwhm|bbl|error ?bars?|data value = channel|total$)(\b|_)",
+    re.IGNORECASE,
 )
 
 
@@ -22,7 +23,9 @@ def as_library(values: ArrayLike, names: Sequence[str] | None, bands: Bands) -> 
     names = [""] * count if names is None else names
     if len(names) != count:
         raise ValueError(f"it has {count} spectra and {len(names)} names")
-    labels = np.array([name.strip() or f"spectrum {index}" for index, name in enumerate(names, 1)], object)
+    labels = np.array(
+        [name.replace("\xa0", " ").strip() or f"spectrum {at}" for at, name in enumerate(names, 1)], object
+    )
     spectra[~(np.abs(spectra) < LARGEST_VALUE) | (spectra == -9999)] = np.nan
     if bands.good is not None:
         spectra[:, ~bands.good] = np.nan

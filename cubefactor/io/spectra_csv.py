@@ -143,7 +143,10 @@ def read_csv(text: str) -> xr.DataArray:
     titles, table = table.rows[:top], table.below(top)
     first, corner = table.rows[0], table.rows[0][0].lower()
     labels = [cell.lower() for cell in titles[-1]] if titles else [""]
-    if sum(map(bool, map(_BAND_LABEL.fullmatch, labels))) > 1 and not _names_bands(labels[0]):
+    is_titled = any(_names_bands(row[0].lower()) and all(row[1:]) for row in titles)
+    if is_titled and sum(map(table.is_number, (row[0] for row in table.rows))) > len(table.rows) / 2:
+        return _in_columns(titles, table)
+    if sum(map(bool, map(_BAND_LABEL.fullmatch, labels))) > 1:
         return _labelled_rows(labels, table)
     if not table.is_number(corner) and not (titles and not corner):
         rest = table.below(1)
@@ -172,9 +175,16 @@ def _runs_down(table: _Table, body: _Table, start: int) -> bool:
     return found[0] or not found[1]
 
 
+def _holds_notes(table: _Table, column: int) -> bool:
+    cells = [row[column] for row in table.rows]
+    return any(map(table.is_text, cells)) and not any(map(table.is_number, cells))
+
+
 def _in_columns(titles: list[list[str]], table: _Table) -> xr.DataArray:
     width = len(table.rows[0])
-    has_units = len(titles) > 1 and bool(re.fullmatch(rf"[(\[]?{_UNIT}[)\]]?", titles[-1][0].lower()))
+    corners = [row[0].lower() for row in titles]
+    has_units = len(titles) > 1 and all(titles[-2][1:]) and (_names_bands(corners[-2]) or _names_bands(corners[-1]))
+    has_units = has_units and not corners[-1].startswith(("wave", "band"))
     names = titles[-1 - has_units] if titles else [""] * width
     units = titles[-1] if has_units else names
     repeats = [row == names for row in table.rows]  # as when two exports are pasted together
@@ -183,7 +193,9 @@ def _in_columns(titles: list[list[str]], table: _Table) -> xr.DataArray:
         rows=list(itertools.compress(table.rows, np.logical_not(repeats))),
         lines=list(itertools.compress(table.lines, np.logical_not(repeats))),
     )
-    labels, columns = [name.lower() for name in names], table.numbers(range(width)).T
+    numeric = [index for index in range(width) if not _holds_notes(table, index)]
+    names, units = ([row[index] for index in numeric] for row in (names, units))
+    labels, columns = [name.lower() for name in names], table.numbers(numeric).T
 
     def find(pattern: re.Pattern[str] | str) -> list[int]:
         return [index for index, label in enumerate(labels) if re.match(pattern, label)]
@@ -199,8 +211,12 @@ def _in_columns(titles: list[list[str]], table: _Table) -> xr.DataArray:
     centre, fwhm, good = (columns[found[0]] if found else None for found in (centres, widths, flags))
     if centre is not None and len(np.unique(centre)) <= np.isfinite(centre).sum() / 2:
         raise ValueError("its wavelengths repeat. Give each spectrum a column or a row of its own")
-    spectra = [index for index in range(width) if index not in centres + widths + flags + indices]
-    divisors = [100 if _PERCENT.search(units[index]) and "%" not in table.rows[0][index] else 1 for index in spectra]
+    spectra = [index for index in range(len(names)) if index not in centres + widths + flags + indices]
+    if centre is not None and (lost := np.isnan(centre) & ~np.isnan(columns[spectra]).all(axis=0)).any():
+        raise ValueError(f"line {table.lines[lost.argmax()]} has values but no wavelength")
+    divisors = [
+        100 if _PERCENT.search(units[index]) and "%" not in table.rows[0][numeric[index]] else 1 for index in spectra
+    ]
     return as_library(
         columns[spectra] / np.reshape(divisors, (-1, 1)),
         [_PERCENT.sub("", from_text(names[index])) for index in spectra],
@@ -215,6 +231,10 @@ def _in_rows(table: _Table) -> xr.DataArray:
     labels = [cell.lower() for cell in first]
     is_header = columns[0] != 1 or not labels[0] or table.is_text(first[-1]) or _NAME.fullmatch(labels[0])
     if len(table.rows) > 1 and _is_axis(axis, "name" if is_header else labels[0], "row"):
+        for index in sorted(set(range(1, columns[-1] + 2)[: len(first) - 1]) - set(columns)):
+            is_misfit = columns[0] < index < columns[-1] or not table.is_text(first[index])
+            if (is_misfit or re.search(r"\d\d|^#", first[index])) and table.is_number(table.rows[1][index]):
+                raise ValueError(f"line {table.lines[0]} has {first[index]!r} where a wavelength is needed")
         return _named_rows(
             labels, table.below(1), columns, None if _INDEX.match(labels[0]) and axis.min() < 300 else axis
         )

@@ -15,6 +15,7 @@ Box = tuple[slice, ...]
 Shape = tuple[int, ...]
 
 _WORTH_MAPPING = 2**18  # values
+_LONGEST_LINE = 2**14  # values; a longer one is read in parts
 
 
 class Stored(Protocol):
@@ -51,7 +52,7 @@ class Raw:
 
     @property
     def grain(self) -> Shape:
-        return (1,) * (len(self.shape) - 1) + self.shape[-1:]
+        return (1,) * (len(self.shape) - 1) + tuple(min(size, _LONGEST_LINE) for size in self.shape[-1:])
 
     @property
     def end(self) -> int:
@@ -81,7 +82,7 @@ class Raw:
         cuts = [axis for axis, size in enumerate(self.shape) if values.shape[axis] < size]
         # Each run of bytes spans the last axis that is cut. Parts of lines would be too many and too short, so there
         # whole lines are read, a few at a time, and trimmed.
-        trimmed = len(box) > 1 and len(box) - 1 in cuts
+        trimmed = len(box) > 1 and len(box) - 1 in cuts and self.shape[-1] <= _LONGEST_LINE
         axis = len(box) - 2 if trimmed else max(cuts, default=0)
         strides = [math.prod(self.shape[after + 1 :]) * self.dtype.itemsize for after in range(len(box))]
         starts = np.array([self.offset + box[axis].start * strides[axis]])
@@ -102,13 +103,7 @@ class Raw:
         targets = runs.view(np.uint8)
         length = targets.shape[1]
         if files.is_remote(self.url):
-            store, path = files.filesystem(self.url)
-            parts = store.cat_ranges([path] * len(starts), starts, [start + length for start in starts])
-            for target, part in zip(targets, parts, strict=True):
-                if isinstance(part, Exception):
-                    raise part
-                if len(part) != length:
-                    raise EOFError("it is truncated, or its server does not serve byte ranges")
+            for target, part in zip(targets, files.remote_ranges(self.url, starts, length), strict=True):
                 target[:] = np.frombuffer(part, np.uint8)
             return
         with files.open_binary(self.url) as file:

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from rasterio import Affine
 
+import cubefactor
 from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.cubes import open_cube
@@ -103,6 +104,32 @@ def test_every_format_through_a_url(tmp_path, bucket):
         assert_array_equal(opened, cube, name)
 
 
+def test_quick_looks_and_stacks_of_pages_do_not_pass_for_data(scene, tmp_path):
+    page = Image.new("L", (4, 4))
+    page.save(tmp_path / "stack.tif", save_all=True, append_images=[page, page])
+    with pytest.raises(InputError, match=r"Name one of them: a\.hdr"):
+        open_input(tmp_path)
+    with pytest.raises(InputError, match="3 pages"):
+        open_input(tmp_path / "stack.tif")
+
+
+def test_a_long_column_major_matrix_is_read_in_blocks(tmp_path):
+    np.save(tmp_path / "a.npy", matrix := np.asfortranarray(counts((40000, 9))))
+    opened = open_input(tmp_path / "a.npy", block_bytes=10**5)
+    assert opened.data.numblocks == (3, 1)
+    assert_array_equal(opened, matrix)
+
+
+def test_xarray_and_rioxarray_can_save_an_opened_cube(scene, tmp_path):
+    cube = open_cube(scene)
+    cube.to_dataset(name="cube").to_netcdf(tmp_path / "b.nc", engine="h5netcdf")
+    cube.to_dataset(name="cube").to_zarr(tmp_path / "b.zarr", zarr_format=2)
+    cube.transpose("band", ...).rio.to_raster(tmp_path / "b.tif")
+    for name in ("b.nc", "b.zarr", "b.tif"):
+        assert_array_equal(saved := open_cube(tmp_path / name), cube)
+        assert saved.rio.transform() == NORTH_UP
+
+
 def test_messages_keep_no_secret_of_a_url():
     assert files.shown("https://me:word@host/a.tif?signature=abc") == "https://host/a.tif"
 
@@ -136,3 +163,16 @@ def test_a_format_imports_only_its_own_library(tmp_path):
         "print(*{'h5py', 'rasterio', 'rioxarray', 'zarr', 'PIL', 'numba'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+def test_one_scene_in_every_form_gives_the_same_endmembers(tmp_path):
+    rng = np.random.default_rng(0)
+    cube = (rng.dirichlet([0.3] * 3, (16, 16)) @ rng.uniform(200, 5000, (3, 10))).astype("i2")
+    paths = [write_envi(tmp_path / f"{order}.img", cube, order) for order in ("bip", "bil", "bsq")]
+    paths += [write_raster(tmp_path / "a.tif", cube), tmp_path / "a.npy", tmp_path / "a.mat", tmp_path / "a.zarr"]
+    np.save(tmp_path / "a.npy", np.asfortranarray(cube))
+    scipy.io.savemat(tmp_path / "a.mat", {"Y": cube.reshape(-1, 10, order="F").T, "nRow": 16, "nCol": 16})
+    zarr.create_array(tmp_path / "a.zarr", data=cube.transpose(2, 0, 1), dimension_names=["band", "y", "x"])
+    first, *others = (cubefactor.nmf(open_cube(path), 3, max_iter=5).endmembers for path in paths)
+    for endmembers in others:
+        assert_array_equal(endmembers, first)

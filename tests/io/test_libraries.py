@@ -54,6 +54,8 @@ def test_a_table_reads_the_same_however_it_is_saved(tmp_path, text, form):
         "Wavelength,400.5,500,600\nsoil,0.3,0.25,0.35\nleaf,0.05,,0.5",
         "id,name,lat,400.5 nm,500 nm,600 nm\n1,soil,48.1,0.3,0.25,0.35\n2,leaf,48.2,0.05,,0.5",
         "Mineral,400.5,500,600,note\nsoil,0.3,0.25,0.35,dry\nleaf,0.05,,0.5,dry",
+        "soil,leaf,wavelength,note\n0.3,0.05,400.5,fine\n0.25,,500,\n0.35,0.5,600,fine",
+        "wavelength,soil,leaf\n-,-,-\n400.5,0.3,0.05\n500,0.25,\n600,0.35,0.5",
         "wavelength soil leaf\n400.5  0.3 0.05\n500    0.25 nan\n600    0.35 0.5",
     ],
 )
@@ -81,6 +83,8 @@ def test_a_table_without_wavelengths(tmp_path, text):
         (COLUMNS.replace("0.25", "dark"), "line 3 has 'dark'"),
         (COLUMNS + "700,0.4", "line 5 has 2 cells"),
         ("wavelength,fwhm\n400,5\n500,5", "no spectra"),
+        (COLUMNS.replace("400.5", ""), "line 2 has values but no wavelength"),
+        (ROWS.replace("400.5", "about 400"), "'about 400' where a wavelength is needed"),
         ("", "empty"),
     ],
 )
