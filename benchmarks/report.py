@@ -1,0 +1,82 @@
+"""What report.html costs: the time added to a command, the time for each further scene, and its size.
+
+The peer is Matplotlib, drawing the same result with the notebook functions. It leaves out the quicklook and the tables.
+"""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from benchmarks.mixtures import DATA
+from cubefactor import open_result, report
+from cubefactor.report.page import render
+
+SAMSON = DATA / "unmixing" / "samson" / "samson_1.mat"
+
+
+def command(*arguments: object) -> None:
+    program = [sys.executable, "-c", "from cubefactor.cli.main import main; main()"]
+    subprocess.run([*program, *map(str, arguments)], check=True, capture_output=True)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    """CPU time, that of child processes included. A report is drawn on one thread, and waits for nothing."""
+
+    def clock() -> float:
+        return time.process_time() + os.times().children_user + os.times().children_system
+
+    began = clock()
+    work()
+    return clock() - began
+
+
+def added_to_samson(folder: Path) -> tuple[float, float]:
+    """The whole command's time without a report and with one. They take turns, and the best of three counts."""
+    job = partial(command, "unmix", SAMSON, "-k", 3, "-o", folder / "samson", "--overwrite")
+    without, with_report = np.min([[seconds(partial(job, "--no-report")), seconds(job)] for _ in range(3)], axis=0)
+    return without, with_report
+
+
+def with_matplotlib(result: xr.Dataset) -> None:
+    own = ("endmembers", "matches", "abundances", "dominant") if "endmembers" in result else ("basis", "sparsity")
+    for name in (*own, "residual", "convergence"):
+        getattr(report, f"plot_{name}")(result).savefig(io.BytesIO(), format="png")
+
+
+def row(name: str, output: Path) -> str:
+    result, run = open_result(output).load(), json.loads((output / "run.json").read_text())
+    page = partial(render, result, run, dict(np.load(output / "overview.npz")))
+    ours = min(seconds(page) for _ in range(5))
+    peer = seconds(partial(with_matplotlib, result))
+    return f"| {name} | {len(page().encode()) / 1e6:.2f} | {1000 * ours:.0f} | {1000 * peer:.0f} | {peer / ours:.0f}x |"
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        without, with_report = added_to_samson(folder)
+        print("| `unmix` on Samson | CPU s |\n|---|---|")
+        print(f"| without a report | {without:.2f} |\n| added by the report | {with_report - without:.2f} |\n")
+
+        np.save(folder / "noise.npy", np.random.default_rng(0).random((400, 400, 64), np.float32))
+        command("nmf", folder / "noise.npy", "-k", 13, "--max-iter", 3, "-o", folder / "noise")
+        command("nmf", DATA / "faces" / "cbcl" / "cbcl_faces.zip", "-k", 35, "--max-iter", 20, "-o", folder / "faces")
+        with_matplotlib(open_result(folder / "samson"))  # loads it and its fonts
+        print("| Report, once warm | MB | ms | Matplotlib, ms | Ratio |\n|---|---|---|---|---|")
+        print(row("Samson, k = 3", folder / "samson"))
+        print(row("400 x 400 pixels of noise, k = 13", folder / "noise"))
+        print(row("CBCL faces, k = 35", folder / "faces"))
+
+
+if __name__ == "__main__":
+    main()
