@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 import xarray as xr
+from scipy.optimize import linear_sum_assignment
 
 from cubefactor.errors import InputError
 from cubefactor.pipeline.naming import Spectra, SpectraLike
-from cubefactor.tasks.unmixing.matching import pair_up, spectral_angles
+from cubefactor.tasks.unmixing.matching import spectral_angles
 
 
 class Score(NamedTuple):
@@ -28,7 +29,7 @@ def score(result: xr.Dataset, endmembers: SpectraLike, abundances: Any = None, *
     good = np.isfinite(found.values).all(axis=0)
     reference = Spectra.of(endmembers, "reference").on_bands(found.sensor, good, "reference")
     table = spectral_angles(reference.values, found.values)
-    rows, columns = pair_up(table)
+    rows, columns = linear_sum_assignment(np.nan_to_num(table, nan=np.pi))
     angles, components = np.full(len(table), np.nan), np.full(len(table), -1)
     angles[rows], components[rows] = table[rows, columns], columns
     mean_angle = float(angles[rows].mean())

@@ -93,7 +93,7 @@ class BlindUnmixing:
             found.stability[order],
             found.is_simplex,
             search.subspace.rank,
-            refining.plausible_limits(unmixer, pool.pixels),
+            refining.plausible_limits(unmixer, pool.pixels[pool.trust > 0.5]),
             np.array(count.candidates),
             np.array(count.runners_up, int),
         )
@@ -113,10 +113,12 @@ class BlindUnmixing:
 
 def _draw_from_block(block: Block, lottery: Lottery, seed: int) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     lots = uniform(block.index, seed, 2)
-    hopeful = np.flatnonzero(lots < lottery.best_chance)  # in a large cube most pixels need no closer look
-    chances = lottery.chances(block.values if len(hopeful) == len(lots) else block.values[hopeful])
-    won = lots[hopeful] < chances
-    return [(block.index[hopeful[won]], block.values[hopeful[won]], chances[won])]
+    rows = np.arange(len(lots))
+    if lottery.best_chance < 0.25:  # in a large cube most pixels lose without a closer look
+        rows = rows[lots < lottery.best_chance]
+    chances = lottery.chances(block.values if len(rows) == len(lots) else block.values[rows])
+    won = lots[rows] < chances
+    return [(block.index[rows[won]], block.values[rows[won]], chances[won])]
 
 
 def _sum_block(block: Block, unmixer: Unmixer, limits: np.ndarray, is_simplex: bool) -> refining.Sums:

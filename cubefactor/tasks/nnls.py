@@ -13,6 +13,7 @@ from cubefactor.tasks.compiled import kernel
 
 _TABLE_MAX_K = 12  # 2^k maps of (k + 1)² numbers still fit in the cache
 _TABLE_MIN_EIGENVALUE = 1e-8  # the maps are explicit inverses, which lose as many digits as the condition has
+_GUESSING_ROUNDS, _GUESSED_TOGETHER = 25, 1024
 _DEPENDENT = 1e-13  # squared sine of the angle below which a component lies in the span of the others
 _FLAT = 1e-13  # a gradient this small, relative to the sample, is rounding error
 _NONE: Any = np.int64(0)  # a count that starts from the literal 0 would compile each helper twice
@@ -31,6 +32,8 @@ def solve_nonnegative(
     projections = np.require(projections, np.float64, ["C", "W"])
     solution = np.zeros_like(projections) if start is None else np.array(start, np.float64, order="C")
     pending = np.isfinite(projections).all(axis=0)
+    if start is None and _TABLE_MAX_K < k < projections.shape[1] and np.isfinite(unit_gram).all():
+        solution = _guess(gram, np.where(pending, projections, 0))
     if not pending.all():
         solution[:, ~pending] = np.nan
     if k <= _TABLE_MAX_K and projections.shape[1] > 2**k and _is_well_conditioned(unit_gram):
@@ -56,6 +59,23 @@ def _equilibrate(gram: np.ndarray, sum_to_one: bool) -> tuple[np.ndarray, np.nda
     lengths = np.sqrt(np.einsum("...ii->...i", gram))
     scales = np.divide(1.0, lengths, out=np.zeros(lengths.shape), where=lengths > 0)
     return np.ascontiguousarray(gram * scales[..., None, :] * scales[..., None]), scales
+
+
+def _guess(gram: np.ndarray, projections: np.ndarray) -> np.ndarray:
+    """A few rounds of ADMM on all samples at once find most of each support, far sooner than an active set would."""
+    unit_gram, scales = _equilibrate(gram, False)
+    penalty = np.exp(np.log(np.maximum(np.linalg.eigvalsh(unit_gram), 1e-6)).mean())
+    inverse = np.linalg.inv(unit_gram + penalty * np.eye(len(gram)))
+    feedback = (penalty * inverse).astype(np.float32)
+    guess = (inverse * scales) @ projections
+    for start in range(0, guess.shape[1], _GUESSED_TOGETHER):
+        part = guess[:, start : start + _GUESSED_TOGETHER]
+        first = (part / (np.abs(part).max() or 1)).astype(np.float32)
+        state = first.copy()  # the solution where it is positive, and its multiplier elsewhere
+        for _ in range(_GUESSING_ROUNDS):
+            state = first + feedback @ np.abs(state) + np.minimum(state, 0)
+        part[:] = state * np.abs(part).max()
+    return guess * scales[:, None]
 
 
 def _is_well_conditioned(gram: np.ndarray) -> bool:

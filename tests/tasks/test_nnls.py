@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import nnls
 
-from cubefactor.tasks.nnls import solve_nonnegative
+from cubefactor.tasks.nnls import solve_each_nonnegative, solve_nonnegative
 
 
 def problem(k, features, samples, seed=0):
@@ -81,7 +81,17 @@ def test_exact_mixtures_on_the_boundary_are_recovered(sum_to_one):
     np.testing.assert_allclose(solve(basis, truth.T @ basis, sum_to_one=sum_to_one), truth, atol=1e-10)
 
 
-def test_a_missing_sample_spoils_only_itself():
-    basis, data = problem(3, 10, 20)
+@pytest.mark.parametrize("sum_to_one", [False, True])
+def test_a_gram_matrix_for_each_sample(sum_to_one):
+    bases, samples = zip(*(problem(4, 9, 1, seed) for seed in range(6)), strict=True)
+    bases, samples = np.array(bases), np.array(samples)
+    found = solve_each_nonnegative(bases @ bases.mT, (bases @ samples.mT)[..., 0].T, sum_to_one=sum_to_one)
+    expected = np.hstack([solve(*pair, sum_to_one=sum_to_one) for pair in zip(bases, samples, strict=True)])
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("k", [3, 14])
+def test_a_missing_sample_spoils_only_itself(k):
+    basis, data = problem(k, 30, 20)
     data[4, 2] = np.nan
     assert np.isnan(solve(basis, data)).any(axis=0).tolist() == [sample == 4 for sample in range(20)]

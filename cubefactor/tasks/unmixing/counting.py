@@ -8,14 +8,13 @@ from cubefactor.tasks.unmixing import recipes
 from cubefactor.tasks.unmixing.archetypes import cone_fit
 from cubefactor.tasks.unmixing.matching import unit_rows
 from cubefactor.tasks.unmixing.recipes import View
-from cubefactor.tasks.unmixing.search import Search, Start, stability, with_rare_material
+from cubefactor.tasks.unmixing.search import Search, Start, rare_materials, stability
 
 MOST_MATERIALS = 30
 _STARTS = 3
 _BATCH = 4  # candidates tried together; the search ends with a batch in which none earns its place
 _DISTINCT = 0.08  # radians from every mixture of the other endmembers
 _CLEAR_OF_NOISE = 2.0
-_MOST_RARE = 3
 
 
 class Candidate(NamedTuple):
@@ -34,12 +33,28 @@ class Count(NamedTuple):
 
 def count_materials(search: Search) -> Count:
     """The rank of the signal where the scene is a simplex. A real scene's rank counts every variation too."""
-    rank, most = search.subspace.rank, min(MOST_MATERIALS, *search.pool.pixels.shape)
-    if rank <= most and _ends_in_noise(search, rank):
-        candidates = [_simplex_candidate(search, k) for k in range(max(rank - 2, 1), min(rank + 2, most) + 1)]
-        doubts = sorted(candidates, key=lambda candidate: abs(candidate.k - rank))
-        return Count(rank, [candidate.k for candidate in doubts[1:3]], candidates)
+    subspace, most = search.subspace, min(MOST_MATERIALS, *search.pool.pixels.shape)
+    if subspace.rank <= most and _ends_in_noise(search, subspace.rank):
+        return _count_simplex(search, subspace.rank, most)
+    if steps := [k for k in range(most + 1) if recipes.steps_down_to_a_plain(subspace, k)]:
+        return _count_simplex(search, steps[0], most)
+    return _count_natural(search, most)
 
+
+def _count_simplex(search: Search, k: int, most: int) -> Count:
+    ks = range(max(k - 2, 1), min(k + 2, most) + 1)
+    # Candidates are judged on all of the signal, since what each one's own view leaves out is how they differ.
+    whole, candidates = recipes.natural_view(search.pool, search.subspace, ks[-1]), []
+    for other in ks:
+        view = recipes.simplex_view(search.pool, search.subspace, other)
+        starts = search.run(recipes.find_hull_corners, view, [other], 2)[0]
+        moved = [unit_rows(view.spectra(start.vertices) / whole.scales @ whole.axes.T) for start in starts]
+        candidates.append(_candidate(search, whole, [Start(one, recipes.mean_misfit(whole, one)) for one in moved]))
+    return Count(k, [other for other in (k + 1, k - 1) if other in ks], candidates)
+
+
+def _count_natural(search: Search, most: int) -> Count:
+    """The most materials that still earn their place, and then any rare ones."""
     candidates, merits, best = [], {}, {}
     for first in range(1, most + 1, _BATCH):
         ks = range(first, min(first + _BATCH, most + 1))
@@ -51,7 +66,7 @@ def count_materials(search: Search) -> Count:
         if all(merits[k] < 1 for k in ks):
             break
     k = max(k for k, merit in merits.items() if merit >= 1)
-    k = min(k + _rare_materials(*best[k]), most)
+    k = min(k + len(rare_materials(*best[k])), most)
     # Fewer materials are always a fair summary; more are worth a look in order of their merit.
     larger = sorted((other for other in merits if other > k), key=lambda other: -merits[other])
     return Count(k, larger[:2] + [k - 1] * (k > 2), candidates)
@@ -69,15 +84,6 @@ def _ends_in_noise(search: Search, rank: int) -> bool:
     return bool(np.average(cone_fit(view.points, vertices)[1], weights=view.weights) < _CLEAR_OF_NOISE * rank)
 
 
-def _simplex_candidate(search: Search, k: int) -> Candidate:
-    view = recipes.simplex_view(search.pool, search.subspace, k)
-    starts = search.run(recipes.find_hull_corners, view, [k], _STARTS)[0]
-    # Judged on all bands, since what the view leaves out is the very thing that differs between candidates.
-    whole = recipes.natural_view(search.pool, search.subspace, search.subspace.rank)
-    moved = [unit_rows(view.spectra(start.vertices) / whole.scales @ whole.axes.T) for start in starts]
-    return _candidate(search, whole, [Start(vertices, recipes.mean_misfit(whole, vertices)) for vertices in moved])
-
-
 def _candidate(search: Search, view: View, starts: list[Start]) -> Candidate:
     vertices, misfit = min(starts, key=lambda start: start.misfit)
     k = len(vertices)
@@ -87,7 +93,7 @@ def _candidate(search: Search, view: View, starts: list[Start]) -> Candidate:
         power=float(search.subspace.powers[k - 1] / search.subspace.ceiling),
         misfit=float(np.sqrt(misfit)),
         distinctness=float(np.arcsin(np.sqrt(min(*gaps, 1)))) if gaps else np.nan,
-        stability=float(stability(view, vertices, starts).mean()),
+        stability=float(stability(view, vertices, [start.vertices for start in starts]).mean()),
     )
 
 
@@ -96,12 +102,3 @@ def _merit(previous: Candidate, candidate: Candidate) -> float:
     clear = candidate.distinctness / max(_DISTINCT, 2 * candidate.misfit)
     gain = previous.misfit**2 / max(candidate.misfit**2, 1e-7) / 2
     return max(clear, gain)
-
-
-def _rare_materials(view: View, vertices: np.ndarray) -> int:
-    for count in range(_MOST_RARE):
-        extended = with_rare_material(view, vertices)
-        if extended is None:
-            return count
-        vertices = extended
-    return _MOST_RARE

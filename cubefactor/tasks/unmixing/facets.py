@@ -12,8 +12,7 @@ import numpy as np
 from cubefactor.tasks.unmixing.archetypes import cone_fit
 
 # Few pixels touch a sharp face, which makes the likelihood rough. So amounts are blurred by noise, less and less.
-FINEST_BLUR = 0.003
-_BLURS = np.concatenate([np.full(3, 0.05), np.geomspace(0.05, FINEST_BLUR, 25), np.full(15, FINEST_BLUR)])
+_BLURS = np.concatenate([np.full(3, 0.05), np.geomspace(0.05, 0.003, 25), np.full(15, 0.003)])
 _WARM_UP = 3  # rounds before the faces move
 _AVERAGED = 10  # the last rounds
 _DAMPING = 0.5

@@ -3,8 +3,12 @@
 import numpy as np
 
 
+def row_lengths(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("...i,...i->...", rows, rows))
+
+
 def unit_rows(rows: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(rows, axis=-1, keepdims=True)
+    lengths = row_lengths(rows)[..., None]
     return rows / np.where(lengths > 0, lengths, 1)
 
 
@@ -18,13 +22,6 @@ def spectral_angles(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore", divide="ignore"):
         cosines = first @ second.T / np.sqrt((first**2 @ has_second.T) * (has_first @ second.T**2))
     return np.arccos(np.clip(cosines, -1, 1))
-
-
-def pair_up(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and columns of the one-to-one pairing with the least total angle (the Hungarian method)."""
-    from scipy.optimize import linear_sum_assignment
-
-    return linear_sum_assignment(np.nan_to_num(angles, nan=np.pi))
 
 
 def best_matches(spectra: np.ndarray, library: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ _BACKGROUND_AXES = 20
 _MOST_ENRICHMENT = 64.0  # 0.05% of a scene becomes 3% of the pool
 _MOST_WITNESSES = 2048
 _SPIKE_BANDS = 3
+_FAINTEST = 6.0  # times the noise; a darker pixel has no direction to speak of
 
 
 class Pool(NamedTuple):
@@ -34,7 +35,7 @@ class Background(NamedTuple):
         squares = np.square(project(pixels, self.axes / self.noise))
         energy = np.empty(len(pixels), np.float32)
         _weighted_energy(frozen(pixels), frozen(1 / self.noise), energy)
-        return np.stack([(1 / self.powers).astype(np.float32) @ squares, energy - squares.sum(axis=0)])
+        return np.stack([(squares / self.powers[:, None]).sum(axis=0), energy - squares.sum(axis=0)])
 
     def residuals(self, pixels: np.ndarray) -> np.ndarray:
         whitened = pixels / self.noise
@@ -53,7 +54,8 @@ class Lottery(NamedTuple):
     @classmethod
     def of(cls, background: Background, sample: np.ndarray, total: int) -> "Lottery":
         """The lottery that draws about POOL_SIZE of `total` pixels, judging by a uniform `sample` of them."""
-        usual, high = np.quantile(background.measure(sample), [0.5, 0.98], axis=1, keepdims=True).astype(np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):
+            usual, high = np.nanquantile(background.measure(sample), [0.5, 0.98], axis=1, keepdims=True)
         odds = cls(background, usual, np.maximum(high - usual, 1), 1.0)
         return odds._replace(rate=POOL_SIZE / total / float(odds._odds(sample).mean()))
 
@@ -101,7 +103,9 @@ def screen_pool(pixels: np.ndarray, weights: np.ndarray, background: Background)
     lone[lone] = ~_is_corroborated(residuals[lone], fewest_pixels(weights.sum()))
     # A bright pixel may stray by no larger an angle than others do. It is noisy, not corrupt.
     angular = stray / np.maximum(_energy(pixels / background.noise), 1)
-    kept = ~(lone & (angular > _fence(angular, weights))) & (pixels @ (1 / background.noise) > 0)
+    heights = pixels @ (background.axes[0] / background.noise)
+    visible = heights > min(_FAINTEST, np.quantile(heights, 0.9) / 2)
+    kept = visible & (heights > 0) & ~(lone & (angular > _fence(angular, weights)))
     trust = np.sqrt(limit / np.where(lone, stray, limit))
     return Pool(pixels[kept], weights[kept], trust[kept])
 

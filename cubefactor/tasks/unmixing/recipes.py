@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cubefactor.tasks.nnls import solve_nonnegative
 from cubefactor.tasks.starts import successive_projections
 from cubefactor.tasks.unmixing.archetypes import cone_fit, find_archetypes, scattered_seeds
-from cubefactor.tasks.unmixing.facets import FINEST_BLUR, fit_faces
-from cubefactor.tasks.unmixing.matching import unit_rows
+from cubefactor.tasks.unmixing.facets import fit_faces
+from cubefactor.tasks.unmixing.matching import row_lengths, unit_rows
 from cubefactor.tasks.unmixing.pool import Pool
 from cubefactor.tasks.unmixing.subspace import Subspace, principal_axes
 
-PURITY = 0.75, 0.9  # a pixel counts towards a material from the first share of it, and fully from the second
+PURITY = 0.75, 0.95  # a pixel counts towards a material from the first share of it, and fully from the second
 _START_PIXELS = 1500
 _FEWEST_PIXELS_A_FACE = 50
+_NOISE_PAST_A_FACE = 0.75  # the mean squared distance of pixels that noise has carried outside, in units of the noise
+_PLAIN = 10  # axes
 _FEWEST_AXES, _SPARE_AXES = 16, 6
 _NEGLIGIBLE_NOISE = 0.003  # of the signal
 
@@ -30,33 +31,40 @@ class View(NamedTuple):
     weights: np.ndarray  # how many pixels of the scene each stands for
     axes: np.ndarray  # (axis, band)
     scales: np.ndarray  # (band,): a point is pixel / scales @ axes.T
-    rank: int  # of the signal
 
     def spectra(self, vertices: np.ndarray) -> np.ndarray:
         return vertices @ self.axes * self.scales
 
 
 def is_simplex(subspace: Subspace, k: int) -> bool:
-    """Whether all that lies beyond `k` axes is noise, or as good as noise."""
+    """Whether all that lies beyond `k` axes is noise, or too weak to matter."""
     powers = subspace.powers
-    return 1 < k <= len(powers) // 2 and bool(powers[k] < max(1.5 * subspace.ceiling, powers[k - 1] / 200))
+    if not 1 < k <= len(powers) // 2:
+        return False
+    return bool(powers[k] < max(1.5 * subspace.ceiling, powers[k - 1] / 200) or steps_down_to_a_plain(subspace, k))
+
+
+def steps_down_to_a_plain(subspace: Subspace, k: int) -> bool:
+    """Noise that is correlated between bands rises above the ceiling, but unlike variability it is level."""
+    powers = subspace.powers
+    return 1 < k < len(powers) - _PLAIN and bool(powers[k - 1] / 3 > powers[k] and powers[k] < 2 * powers[k + _PLAIN])
 
 
 def simplex_view(pool: Pool, subspace: Subspace, k: int) -> View:
     """On `k` axes, in units of the noise."""
     scales = subspace.noise * np.sqrt(max(subspace.powers[k] / subspace.ceiling, 1))
-    return _view(pool, subspace.axes[:k], scales, subspace.rank)
+    return _view(pool, subspace.axes[:k], scales)
 
 
 def natural_view(pool: Pool, subspace: Subspace, k: int) -> View:
     """In the data's own proportions, by which users compare spectra, but for noisy bands, which count for less."""
     scales = np.sqrt(subspace.moments.trace()) / subspace.band_weights(_NEGLIGIBLE_NOISE)
     axes = principal_axes(subspace.moments, scales)[1][: max(_FEWEST_AXES, k + _SPARE_AXES)]
-    return _view(pool, axes, scales, subspace.rank)
+    return _view(pool, axes, scales)
 
 
-def _view(pool: Pool, axes: np.ndarray, scales: np.ndarray, rank: int) -> View:
-    return View(pool.pixels @ (axes / scales).T * pool.trust[:, None], pool.weights, axes, scales, rank)
+def _view(pool: Pool, axes: np.ndarray, scales: np.ndarray) -> View:
+    return View(pool.pixels @ (axes / scales).T * pool.trust[:, None], pool.weights, axes, scales)
 
 
 def find_hull_corners(view: View, k: int, rng: np.random.Generator) -> np.ndarray:
@@ -65,7 +73,7 @@ def find_hull_corners(view: View, k: int, rng: np.random.Generator) -> np.ndarra
     flat = view.points / heights[:, None]  # on a plane, where brightness no longer matters
     # Noise throws the direction of a dark pixel far out, so it has to be that much further out to be a seed.
     centre = heights**2 @ flat / (heights**2).sum()
-    doubt = 4 * np.sqrt(k) / heights / np.maximum(np.linalg.norm(flat - centre, axis=1), 1e-12)
+    doubt = 4 * np.sqrt(k) / heights / np.maximum(row_lengths(flat - centre), 1e-12)
     seeds = successive_projections(centre + (flat - centre) * np.maximum(1 - doubt, 0.1)[:, None], k)
     rows = np.concatenate([seeds, _draw_for_simplex(view, rng)])
     return _at_usual_brightness(view, find_archetypes(flat[rows], heights[rows] ** 2, np.arange(k)))
@@ -74,42 +82,45 @@ def find_hull_corners(view: View, k: int, rng: np.random.Generator) -> np.ndarra
 def find_corners(view: View, k: int, rng: np.random.Generator) -> np.ndarray:
     """One start on a simplex: the corners that pixels show, and then the faces pushed out to where they belong."""
     vertices = find_hull_corners(view, k, rng)
-    if view.rank < k or len(view.points) < _FEWEST_PIXELS_A_FACE * k or _is_exact(view.points, vertices):
+    pixels = view.points[_draw_for_simplex(view, rng)]
+    amounts, outside = cone_fit(pixels, vertices)
+    excess = outside.sum() / max((amounts == 0).sum(), 1) / _NOISE_PAST_A_FACE
+    if excess < 1.2 or len(pixels) < _FEWEST_PIXELS_A_FACE * k:
         return vertices
-    pushed = fit_faces(view.points[_draw_for_simplex(view, rng)], vertices, rng)
+    # Pure pixels place a corner better than faces do, so it moves only by the share that noise does not explain.
+    pushed = vertices + (1 - 1 / excess) * (fit_faces(pixels, vertices, rng) - vertices)
     spectra = view.spectra(pushed)
-    is_physical = np.linalg.norm(np.minimum(spectra, 0), axis=1) < 0.1 * np.linalg.norm(spectra, axis=1)
+    is_physical = row_lengths(np.minimum(spectra, 0)) < 0.1 * row_lengths(spectra)
     return _at_usual_brightness(view, pushed) if is_physical.all() else vertices
 
 
 def _draw_for_simplex(view: View, rng: np.random.Generator) -> np.ndarray:
     """Weights are not restored: a simplex is the same for any proportions, and rare materials need the say."""
-    return _draw(view.points, view.weights, max(_START_PIXELS, 250 * view.points.shape[1]), rng)[0]
-
-
-def _is_exact(points: np.ndarray, vertices: np.ndarray) -> bool:
-    """Whether `vertices` already hold all points, to within noise that is finer than faces can be placed."""
-    noise_in_amounts = np.linalg.norm(np.linalg.pinv(vertices), axis=0)
-    return bool(
-        np.median(noise_in_amounts) < FINEST_BLUR and cone_fit(points, vertices)[1].max() < 50 + 4 * len(vertices)
-    )
+    size = min(max(_START_PIXELS, 250 * view.points.shape[1]), 2 * _START_PIXELS)
+    return _draw(view.points, view.weights, size, rng)[0]
 
 
 def _at_usual_brightness(view: View, vertices: np.ndarray) -> np.ndarray:
-    """Scale each vertex so that the amounts in a pixel sum to one as nearly as they can."""
-    amounts = cone_fit(view.points, vertices)[0]
-    weighted = amounts * np.sqrt(view.weights)
-    shares = solve_nonnegative(weighted @ amounts.T, weighted.sum(axis=1, keepdims=True))[:, 0]
-    # Where brightness varies too much to tell, a vertex is at most a little brighter than it has been seen to be.
-    shares = np.maximum(shares, 0.25 / np.maximum(amounts.max(axis=1), 1e-3 * amounts.max()))
-    return vertices * (np.average(shares @ amounts, weights=view.weights) / shares)[:, None]
+    """Scale each vertex to the plane that pixels lie nearest to, so that a pixel's amounts sum to about one."""
+    weights = view.weights / view.weights.sum()
+    powers, axes = np.linalg.eigh((view.points.T * weights) @ view.points)
+    mean = weights @ view.points
+    normal = axes @ (mean @ axes / np.maximum(powers - 1, np.maximum(powers, 1) / 2))  # noise adds 1 to every power
+    # Where brightness varies too much to tell, a vertex is not much brighter than it has been seen to be.
+    seen = cone_fit(view.points, vertices)[0].max(axis=1)
+    return (
+        vertices / np.maximum(vertices @ normal / (mean @ normal), 0.25 / np.maximum(seen, 1e-3 * seen.max()))[:, None]
+    )
 
 
 def find_centres(view: View, k: int, rng: np.random.Generator) -> np.ndarray:
     """One start on a real scene: archetypes of the pixels' directions, each moved to the middle of its pure pixels."""
-    drawn, weights = _draw(unit_rows(view.points), _say(view), max(_START_PIXELS, 100 * k), rng)
+    drawn, weights = _draw(unit_rows(view.points), _say(view), _START_PIXELS, rng)
     directions = unit_rows(view.points[drawn])
-    return purify(view, find_archetypes(directions, weights, scattered_seeds(directions, weights, k, rng)))
+    # Extreme pixels are the better seeds for many materials, and typical ones where the extremes are oddities.
+    extreme = rng.random() < 0.25
+    seeds = successive_projections(directions, k) if extreme else scattered_seeds(directions, weights, k, rng)
+    return purify(view, find_archetypes(directions, weights, seeds))
 
 
 def purify(view: View, vertices: np.ndarray) -> np.ndarray:
@@ -121,8 +132,8 @@ def purify(view: View, vertices: np.ndarray) -> np.ndarray:
 def membership(view: View, vertices: np.ndarray) -> np.ndarray:
     """The weight (k, pixel) of each pixel in the mean of each material's nearly pure pixels. Rows sum to one."""
     shares = shares_of(cone_fit(view.points, unit_rows(vertices))[0])
-    unused = ~shares.any(axis=1)
-    shares[unused, np.argmax(vertices[unused] @ unit_rows(view.points).T, axis=1)] = 1
+    for j in np.flatnonzero(~shares.any(axis=1)):  # in no pixel at all: it takes the nearest
+        shares[j, np.argmax(unit_rows(view.points) @ vertices[j])] = 1
     weights = purity(shares / shares.max(axis=1, keepdims=True)) * view.weights
     return weights / weights.sum(axis=1, keepdims=True)
 
@@ -137,7 +148,7 @@ def purity(shares: np.ndarray) -> np.ndarray:
 
 def misfits(view: View, vertices: np.ndarray) -> np.ndarray:
     """Each pixel's squared angle from the cone of `vertices`, times its brightness relative to the scene's."""
-    lengths = np.maximum(np.linalg.norm(view.points, axis=1), np.finfo(float).tiny)
+    lengths = np.maximum(row_lengths(view.points), np.finfo(float).tiny)
     return cone_fit(view.points, vertices)[1] / lengths / np.average(lengths, weights=view.weights)
 
 
@@ -147,7 +158,7 @@ def mean_misfit(view: View, vertices: np.ndarray) -> float:
 
 def _say(view: View) -> np.ndarray:
     """Least squares weighs a direction by brightness² and loses water; equal weights split water in two."""
-    return view.weights * np.linalg.norm(view.points, axis=1)
+    return view.weights * row_lengths(view.points)
 
 
 def _draw(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubefactor.tasks.unmixing import recipes
-from cubefactor.tasks.unmixing.matching import pair_up, spectral_angles, unit_rows
+from cubefactor.tasks.unmixing.matching import spectral_angles, unit_rows
 from cubefactor.tasks.unmixing.pool import Pool, fewest_pixels
 from cubefactor.tasks.unmixing.recipes import View
 from cubefactor.tasks.unmixing.subspace import Subspace, find_subspace
@@ -16,6 +16,7 @@ Mapper = Callable[..., list[Any]]  # (function, items, *shared) -> [function(ite
 _SIMPLEX_STARTS, _NATURAL_STARTS = 5, 20  # a real scene has more local minima
 _TIE = 1.04  # starts whose mean squared misfits are within this ratio are equally good
 _SAME_ANGLE = 0.1  # radians within which two starts found the same material, unless others are as near
+_MOST_RARE = 3
 _RAREST = 2e-4  # the share of a scene that a rescued material must cover
 
 
@@ -41,15 +42,26 @@ class Search:
             starts = self.run(recipes.find_corners, view, [k], self._starts or _SIMPLEX_STARTS)[0]
             # Each of them holds the pixels, so misfit cannot choose. The one that most agree with does.
             vertices = _consensus(view, starts)
-            return Materials(view.spectra(vertices), stability(view, vertices, starts), True)
+            found = stability(view, vertices, [start.vertices for start in starts])
+            return Materials(view.spectra(vertices), found, True)
         view = recipes.natural_view(self.pool, self.subspace, k)
-        starts = self.run(recipes.find_centres, view, [k], self._starts or _NATURAL_STARTS)[0]
-        least = min(start.misfit for start in starts)
-        vertices = _consensus(view, [start for start in starts if start.misfit <= _TIE * least])
-        vertices = _make_room_for_rare(view, vertices)
+        vertices, starts = self._settle(view, k)
+        found = stability(view, vertices, [start.vertices for start in starts])
+        rare = rare_materials(view, vertices)[: k // 2]
+        if len(rare):  # they take the places of endmembers that only describe how others vary, if there are such
+            common, starts = self._settle(view, k - len(rare))
+            both = np.vstack([common, rare])
+            if recipes.mean_misfit(view, both) < 2 * recipes.mean_misfit(view, vertices):
+                completed = [np.vstack([start.vertices, rare_materials(view, start.vertices)]) for start in starts]
+                vertices, found = both, stability(view, both, completed)
         members = recipes.membership(view, vertices) * self.pool.trust
         spectra = members @ self.pool.pixels / members.sum(axis=1, keepdims=True)
-        return Materials(spectra, stability(view, vertices, starts), False)
+        return Materials(spectra, found, False)
+
+    def _settle(self, view: View, k: int) -> tuple[np.ndarray, list[Start]]:
+        starts = self.run(recipes.find_centres, view, [k], self._starts or _NATURAL_STARTS)[0]
+        least = min(start.misfit for start in starts)
+        return _consensus(view, [start for start in starts if start.misfit <= _TIE * least]), starts
 
     def run(self, recipe: Callable[..., np.ndarray], view: View, ks: Iterable[int], count: int) -> list[list[Start]]:
         """`count` starts for each of `ks`, as parallel tasks."""
@@ -62,28 +74,22 @@ def run_start(key: tuple[int, int, int], recipe: Callable[..., np.ndarray], view
     return Start(vertices, recipes.mean_misfit(view, vertices))
 
 
-def stability(view: View, vertices: np.ndarray, starts: list[Start]) -> np.ndarray:
-    return np.mean([_counterparts(view, vertices, start.vertices)[1] for start in starts], axis=0)
+def stability(view: View, vertices: np.ndarray, attempts: list[np.ndarray]) -> np.ndarray:
+    """The share of `attempts` that found each of `vertices`."""
+    return np.mean([_counterparts(view, vertices, attempt)[1] for attempt in attempts], axis=0)
 
 
-def with_rare_material(view: View, vertices: np.ndarray) -> np.ndarray | None:
-    """`vertices` and one more, if a single material fits far worse than all else but is too rare to move the mean."""
-    misfits = recipes.misfits(view, vertices)
-    worst = _worst_pixels(view, misfits)
-    newcomer = recipes.purify(view, np.vstack([vertices, view.points[worst[len(worst) // 2]]]))[-1]
-    extended = np.vstack([vertices, newcomer])
-    after = recipes.misfits(view, extended)
-    return extended if misfits[worst[-1]] > 4 * after[_worst_pixels(view, after)[-1]] else None
-
-
-def _make_room_for_rare(view: View, vertices: np.ndarray) -> np.ndarray:
-    """Give a rare material the place of an endmember that only described another one's variation."""
-    extended = with_rare_material(view, vertices)
-    if extended is None:
-        return vertices
-    options = [recipes.purify(view, np.delete(extended, j, axis=0)) for j in range(len(vertices))]
-    best = min(options, key=lambda option: recipes.mean_misfit(view, option))
-    return best if recipes.mean_misfit(view, best) < 2 * recipes.mean_misfit(view, vertices) else vertices
+def rare_materials(view: View, vertices: np.ndarray) -> np.ndarray:
+    """Materials that `vertices` fit far worse than all else, but which are too rare to move the mean misfit."""
+    extended, misfits = vertices, recipes.misfits(view, vertices)
+    for _ in range(_MOST_RARE):
+        worst = _worst_pixels(view, misfits)
+        newcomer = recipes.purify(view, np.vstack([extended, unit_rows(view.points[worst[len(worst) // 2]])]))[-1]
+        after = recipes.misfits(view, np.vstack([extended, newcomer]))
+        if misfits[worst[-1]] <= 4 * after[_worst_pixels(view, after)[-1]] + 1e-9:
+            break
+        extended, misfits = np.vstack([extended, newcomer]), after
+    return extended[len(vertices) :]
 
 
 def _worst_pixels(view: View, misfits: np.ndarray) -> np.ndarray:
@@ -94,22 +100,17 @@ def _worst_pixels(view: View, misfits: np.ndarray) -> np.ndarray:
 
 def _consensus(view: View, starts: list[Start]) -> np.ndarray:
     """The most central start, with each vertex averaged over the starts that found it too."""
-    spectra = [view.spectra(start.vertices) for start in starts]
-    distances = [sum(_total_angle(one, other) for other in spectra) for one in spectra]
-    central = starts[int(np.argmin(distances))].vertices
+    count, k = len(starts), len(starts[0].vertices)
+    spectra = view.spectra(np.vstack([start.vertices for start in starts]))
+    nearest = np.nan_to_num(spectral_angles(spectra, spectra)).reshape(count, k, count, k).min(axis=3).sum(axis=1)
+    central = starts[int(np.argmin((nearest + nearest.T).sum(axis=1)))].vertices
     found, agreed = map(np.array, zip(*(_counterparts(view, central, start.vertices) for start in starts), strict=True))
     return np.einsum("sk,skd->kd", agreed / agreed.sum(axis=0), found)
 
 
-def _total_angle(first: np.ndarray, second: np.ndarray) -> float:
-    angles = spectral_angles(first, second)
-    return float(angles[pair_up(angles)].sum())
-
-
 def _counterparts(view: View, vertices: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`others` in the order of `vertices`, and whether each is the same material."""
-    spectra = unit_rows(view.spectra(vertices))
-    angles = spectral_angles(spectra, view.spectra(others))
-    rows, columns = pair_up(angles)
-    neighbour = (spectral_angles(spectra, spectra) + np.pi * np.eye(len(spectra))).min(axis=1)
-    return others[columns], ~(angles[rows, columns] > np.clip(neighbour / 2, 1e-6, _SAME_ANGLE))
+    """The nearest of `others` to each of `vertices`, and whether it is the same material."""
+    spectra = view.spectra(vertices)
+    angles = np.nan_to_num(spectral_angles(spectra, view.spectra(others)))
+    neighbour = (np.nan_to_num(spectral_angles(spectra, spectra)) + np.pi * np.eye(len(spectra))).min(axis=1)
+    return others[angles.argmin(axis=1)], angles.min(axis=1) <= np.clip(neighbour / 2, 1e-6, _SAME_ANGLE)

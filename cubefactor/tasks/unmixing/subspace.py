@@ -64,4 +64,4 @@ def _regression_noise(moments: np.ndarray, count: int) -> np.ndarray:
         precisions = np.linalg.inv(correlations[np.ix_(group, group)]).diagonal()
         noise[group] = levels[group] * np.sqrt(count / (count - len(group) + 1) / precisions)
     # A band that was copied or interpolated from others seems to have no noise at all.
-    return np.where(noise < 0.02 * np.median(noise), np.median(noise), noise)
+    return np.where(noise < 0.02 * np.median(noise), 2 * np.median(noise), noise)
