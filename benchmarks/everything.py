@@ -2,7 +2,7 @@
 
 A command or a configuration is timed as a whole process, and so is its peer's script. A Python call is timed from
 opening the file to the result in memory, after imports, and so is its peer. The best peer is the fastest of those
-whose error is at most 2% above the lowest peer error. Name sections (chip, million, larger, odd, tools) to run only those.
+within 2% of the lowest peer error. Arguments pick sections: chip, million, larger, odd, tools.
 """
 
 import json

@@ -101,9 +101,7 @@ def checkpoints(folder: Path) -> None:
     job = "nmf", folder / f"{MILLION.name}.hdr", "-k", 8, "--method", "pnmf", "--max-iter", 300, "--tol", 0
     run(*CUBEFACTOR, *job, "-o", folder / "out", "--checkpoint-seconds", 0)
     timings = json.loads((folder / "out/run.json").read_text())["timings"]
-    print(
-        f"\nCheckpoints as often as allowed take {timings['checkpoint'] / timings['iterate']:.1%} of the iterations' time."
-    )
+    print(f"\nThe most frequent checkpoints take {timings['checkpoint'] / timings['iterate']:.1%} of the time.")
 
 
 if __name__ == "__main__":

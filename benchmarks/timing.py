@@ -26,7 +26,7 @@ def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
 
 @contextmanager
 def peak_memory(pids: Iterable[int]) -> Iterator[list[int]]:
-    """Yields a list whose one item becomes the peak of the summed resident memory of these processes and their children."""
+    """Yields a list of one item: the peak of the summed resident memory of these processes and their children."""
     peak, done, roots = [0], Event(), [psutil.Process(pid) for pid in pids]
 
     def watch() -> None:

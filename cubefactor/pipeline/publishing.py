@@ -15,7 +15,6 @@ from fsspec.implementations.local import LocalFileSystem
 
 from cubefactor.errors import InputError
 from cubefactor.pipeline.locks import locked
-from cubefactor.pipeline.states import remove
 
 RUN, REPORT, STORE, OVERVIEW = "run.json", "report.html", "result.zarr", "overview.npz"
 GEOTIFF, SPECTRA = "abundances.tif", "endmembers.csv"
@@ -119,8 +118,8 @@ class Output:
             self._move(f"{draft}/{name}", f"{self.path}/{name}")
         for entry in self._entries():
             if entry != draft:
-                filesystem.rm(entry, recursive=True)
-        remove(self.workspace)
+                self._remove(entry)
+        self._remove(self._work)
 
     def _move(self, source: str, target: str | None) -> None:
         """Rename, or with no target delete. In an object store, Zarr's metadata comes last and goes first."""
@@ -143,9 +142,13 @@ class Output:
         unfinished = [draft for draft in self._drafts() if not self._is_final(draft)]
         for entry in self._entries():
             if entry in unfinished or entry.endswith("/scratch"):
-                self.filesystem.rm(entry, recursive=True)
+                self._remove(entry)
         if not self._entries():
-            remove(self.workspace)
+            self._remove(self._work)
+
+    def _remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):  # some object stores go on listing a folder that has been emptied
+            self.filesystem.rm(path, recursive=True)
 
     def _entries(self) -> list[str]:
         return self.filesystem.ls(self._work, detail=False) if self.filesystem.exists(self._work) else []

@@ -53,7 +53,7 @@ def test_workers_read_from_and_write_to_an_object_store(s3, dask_cluster, scene,
     cubefactor(*job, *remote, "--overwrite", "--scheduler-file", file)
 
     xr.testing.assert_identical(open_result("s3://scenes/out"), open_result(tmp_path / "local"))
-    assert {path.rsplit("/")[-1] for path in s3.ls("scenes/out")} == set(os.listdir(tmp_path / "local"))  # noqa: PTH208
+    assert {path.split("/")[2] for path in s3.find("scenes/out")} == set(os.listdir(tmp_path / "local"))  # noqa: PTH208
     with rasterio.MemoryFile(s3.cat_file("scenes/out/abundances.tif")) as held, held.open() as maps:
         assert (maps.count, maps.crs.to_epsg()) == (4, 32611)
 
