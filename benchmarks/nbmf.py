@@ -162,7 +162,7 @@ def show(rows: Iterator[Row]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=os.environ.get("CUBEFACTOR_DATA", "../shared/data"))
-    parser.add_argument("--neal-iterations", type=int, default=10, help="run so many of the plain loop's ten")
+    parser.add_argument("--neal-iterations", type=int, default=2, help="run so many of the plain loop's ten")
     arguments = parser.parse_args()
     faces = cubefactor.open_images(arguments.data / "faces/cbcl/pgm").values.reshape(2429, -1)
     with threadpool_limits(1), dask.config.set(num_workers=1):

@@ -2,18 +2,24 @@
 
 import hashlib
 import math
+import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
+from uuid import uuid4
 
 import numpy as np
 
 from cubefactor.errors import CubefactorError, StoppedError
 from cubefactor.pipeline.qpu_ledger import Ledger
+from cubefactor.pipeline.runtime import Runtime
+from cubefactor.pipeline.settings.nbmf import SamplerSettings
 from cubefactor.pipeline.sweeps import add
 from cubefactor.tasks.samplers.base import Annealer, Samples, Seed
-from cubefactor.tasks.samplers.qpu import Chip, Fault
+from cubefactor.tasks.samplers.qpu import Chip, Fault, disconnect
 from cubefactor.tasks.samplers.qubos import Qubos
 
 BACKOFF_SECONDS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
@@ -77,3 +83,41 @@ class Qpu(Annealer):
         for array in qubos.gram, qubos.targets, qubos.index, *(() if start is None else (start,)):
             digest.update(array.tobytes())
         return digest.hexdigest()
+
+
+@contextmanager
+def open_qpu(settings: SamplerSettings, k: int, columns: int, runtime: Runtime) -> Iterator[Qpu]:
+    options = {"chain_strength": settings.chain_strength, "timeout": settings.qpu_timeout}
+    try:
+        chip = Chip.find(k, columns, solver=settings.qpu_solver, **options)
+        with _open_ledger(settings, runtime.workspace) as ledger:
+            yield Qpu(chip=chip, ledger=ledger)
+            runtime.notes["qpu"] = {
+                "solver": chip.solver,
+                "columns_a_call": len(chip.copies),
+                "seconds": ledger.spent(),
+            }
+    finally:
+        disconnect()
+
+
+@contextmanager
+def _open_ledger(settings: SamplerSettings, workspace: str | None) -> Iterator[Ledger]:
+    """With no place named and no job, the ledger is temporary, unless the work stops after calls were paid for."""
+    lasting = settings.qpu_ledger or (workspace and f"{workspace}/qpu.sqlite")
+    ledger = Ledger.open(
+        lasting or f"{tempfile.gettempdir()}/cubefactor-{uuid4().hex}.sqlite", settings.qpu_budget or 0
+    )
+    try:
+        yield ledger
+    except BaseException as error:
+        if not lasting and ledger.spent():
+            lasting, advice = str(ledger.path), f"To reuse the paid calls, set --qpu-ledger to {ledger.path}"
+            if isinstance(error, CubefactorError):
+                error.args = (f"{error}. {advice}",)
+            else:
+                error.add_note(advice)
+        raise
+    finally:
+        if not lasting:
+            ledger.path.unlink()

@@ -58,7 +58,7 @@ class Ledger:
             if spent + estimate > self.budget:
                 raise StoppedError(
                     f"stopped at the QPU budget: {spent:.3f} s of {self.budget:g} s are spent, and the next call needs "
-                    f"{estimate:.3f} s. Repeat with a larger --qpu-budget to go on; the calls in {self.path} are kept"
+                    f"{estimate:.3f} s. Repeat with a larger --qpu-budget to go on"
                 )
             return database.execute(
                 "INSERT INTO calls (key, seconds) VALUES (?, ?)", [key, estimate]

@@ -49,28 +49,10 @@ def open_sampler(settings: SamplerSettings, k: int, columns: int, runtime: Runti
 
         yield tuned(Ocean(path=OCEAN_SAMPLERS.get(name, name), **_OCEAN_DEFAULTS.get(name, {})), **options)
     else:
-        from cubefactor.pipeline.qpu import Qpu
-        from cubefactor.pipeline.qpu_ledger import Ledger
-        from cubefactor.tasks.samplers.qpu import Chip, disconnect
+        from cubefactor.pipeline.qpu import open_qpu
 
-        try:
-            chip = Chip.find(
-                k,
-                columns,
-                solver=settings.qpu_solver,
-                chain_strength=settings.chain_strength,
-                timeout=settings.qpu_timeout,
-            )
-            path = settings.qpu_ledger or f"{runtime.workspace or runtime.scratch()}/qpu.sqlite"
-            ledger = Ledger.open(path, settings.qpu_budget or 0)
-            yield tuned(Qpu(chip=chip, ledger=ledger), **options)
-            runtime.notes["qpu"] = {
-                "solver": chip.solver,
-                "columns_a_call": len(chip.copies),
-                "seconds": ledger.spent(),
-            }
-        finally:
-            disconnect()
+        with open_qpu(settings, k, columns, runtime) as qpu:
+            yield tuned(qpu, **options)
 
 
 def tuned(sampler: Any, **options: Any) -> Sampler:

@@ -46,7 +46,7 @@ def calibration_figures(tables: Any) -> dict[str, Figure]:
 def annealing_figures(tables: Any) -> dict[str, Figure]:
     largest = tables.iterations[tables.iterations.reverse_reads == tables.iterations.reverse_reads.max()]
     means = largest.groupby(["mode", "iteration"]).mean()
-    cost = "QPU access time (s)" if "qpu_time" in largest else "Time in the sampler (s)"
+    cost = "QPU access time (s)" if "qpu_time" in largest else "CPU time in the sampler (s)"
 
     def by_iteration(title: str, figure: str, y: Axis) -> Chart:
         lines = [

@@ -31,7 +31,7 @@ class Changes(NamedTuple):
     better: int  # columns for which the sampler found a lower energy than their last code has
     worse: int  # columns for which its best read was higher
     flipped: int  # bits
-    seconds: float
+    seconds: float  # of CPU time, which leaves out waiting for a core or for the GIL
     tally: Tally
 
 
@@ -44,9 +44,9 @@ class Search(NamedTuple):
     def run(self, qubos: Qubos, previous: np.ndarray) -> tuple[np.ndarray, Changes]:
         if not len(qubos):
             return previous, Changes(0, 0, 0, 0.0, Tally())
-        began = time.perf_counter()
+        began = time.thread_time()
         codes, tally = self.sampler.sample(qubos, previous if self.local else None, self.seed)
-        seconds = time.perf_counter() - began
+        seconds = time.thread_time() - began
         gains = qubos.energies(previous) - qubos.energies(codes)
         if self.keep_best:
             codes = choose(gains > 0, codes, previous)

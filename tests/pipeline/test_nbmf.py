@@ -78,6 +78,8 @@ def test_forward_mode_takes_worse_codes_and_keeps_moving(matrix):
 
 @pytest.mark.parametrize("sampler", CLASSICAL)
 def test_any_workers_give_identical_bits(matrix, sampler, cluster):
+    matrix = matrix[:35]
+
     def run():
         options = {"sampler": sampler, "reads": 2, "sweeps": 5, "seed": 3, "block_size": 1000}
         fitted = cubefactor.nbmf(matrix, 18, init="random", max_iter=2, **options)

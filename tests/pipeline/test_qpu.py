@@ -2,6 +2,7 @@
 
 import logging
 import os
+import tempfile
 import threading
 import traceback
 
@@ -35,6 +36,7 @@ def api(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("DWAVE_CONFIG_FILE", str(tmp_path / "dwave.conf"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(qpu, "BACKOFF_SECONDS", (0.01,) * 6)
     with SolverApi() as server:
         (tmp_path / "dwave.conf").write_text(server.configuration())
@@ -119,19 +121,29 @@ def test_the_command_exits_with_2_and_the_cause(api, tmp_path, token, k, cause):
     assert cause in outcome.output
 
 
-def test_the_command_stops_at_its_budget_and_resumes_without_paying_again(api, tmp_path):
+@pytest.mark.parametrize(("budget", "calls"), [("0.04", 2), ("0.075", 4)])  # within the first round, and the second
+def test_the_command_stops_at_its_budget_and_resumes_without_paying_again(api, tmp_path, budget, calls):
     np.save(tmp_path / "matrix.npy", MATRIX)
     arguments = f"nbmf {tmp_path}/matrix.npy -k {K} -o {tmp_path}/out --sampler dwave --reads 10 --init random"
     arguments += " --max-iter 3 --tol 0 --qpu-budget"
-    stopped = CliRunner().invoke(cli, [*arguments.split(), "0.075"])
+    stopped = CliRunner().invoke(cli, [*arguments.split(), budget])
     assert stopped.exit_code == 5
     assert stopped.output.index("s of QPU access time") < stopped.output.index("stopped at the QPU budget")
-    assert len(api.problems) == 4  # one round, and part of the next
+    assert len(api.problems) == calls
     resumed = CliRunner().invoke(cli, [*arguments.split(), "1"])
     assert (resumed.exit_code, len(api.problems)) == (0, 9)
     xr.testing.assert_equal(xr.open_zarr(tmp_path / "out/result.zarr").load(), fit())
     written = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
     assert not [path for path in written if TOKEN.encode() in path.read_bytes()]
+
+
+def test_a_function_that_stops_at_its_budget_says_where_its_paid_calls_are(api, tmp_path):
+    with pytest.raises(StoppedError, match="set --qpu-ledger to") as caught:
+        fit(qpu_budget=0.04)
+    fit(qpu_ledger=str(caught.value).split()[-1])
+    assert len(api.problems) == 9
+    fit(max_iter=1)
+    assert len(list(tmp_path.glob("*.sqlite"))) == 1
 
 
 def test_a_repeated_call_is_answered_from_its_ledger(api, ledger):

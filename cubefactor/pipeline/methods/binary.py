@@ -26,7 +26,7 @@ FIGURES = {
     "share_same": ("share of the samples for which the sampler's best code was as good as the last", "1"),
     "share_worse": ("share of the samples for which the sampler's best code was worse than the last", "1"),
     "share_proved": ("share of the samples whose code was proved optimal", "1"),
-    "sampler_time": ("time in the sampler, added over all tasks", "s"),
+    "sampler_time": ("CPU time in the sampler, added over all tasks", "s"),
     "qpu_time": ("QPU access time", "s"),
     "chain_breaks": ("share of the chains that broke", "1"),
 }

@@ -44,7 +44,7 @@ class Budget(NamedTuple):
 
 
 def study(data: Data, settings: AnnealingSettings) -> Tables:
-    """Every run has the paper's random start. Cost is access time on a QPU, and otherwise time in the sampler."""
+    """Every run has the paper's random start. Cost is access time on a QPU, and otherwise CPU time."""
     source = Source.of(data)
     run = NbmfSettings.pick(dict(settings) | {"init": "random"})
     with library_runtime(settings.memory_limit) as runtime:
@@ -94,9 +94,9 @@ def _cost_ratio(sampler: Any, samples: np.ndarray, settings: AnnealingSettings) 
 
 
 def _cost(sampler: Sampler, qubos: Qubos, start: np.ndarray | None, seed: int) -> tuple[np.ndarray, float]:
-    began = time.perf_counter()
+    began = time.thread_time()
     codes, tally = sampler.sample(qubos, start, (seed,))
-    return codes, tally.qpu_seconds or time.perf_counter() - began
+    return codes, tally.qpu_seconds or time.thread_time() - began
 
 
 def _plan(budgets: list[Budget], columns: int, settings: AnnealingSettings) -> Iterator[Work]:

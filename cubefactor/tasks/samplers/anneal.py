@@ -18,6 +18,7 @@ from cubefactor.tasks.samplers.schedule import temperatures
 
 _NEIGHBOURS = 10
 _PAIRS = 4  # in one sweep, each bit is tried once alone and this often with a neighbour
+_SWEEPS_AT_ONCE = 128  # bounds the random numbers in memory, and the rounding error in the fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,13 +61,14 @@ class Walker:
     def walk(self, origin: np.ndarray, cooling: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The codes after one Metropolis sweep at each temperature of `cooling`. `origin` is (k, column) or (k, 1)."""
         k, choices = self._neighbours.shape
-        shape = len(cooling), 1 + _PAIRS, k
-        partners = self._neighbours[np.arange(k), rng.integers(choices, size=shape)]
-        partners[:, 0] = k
-        allowed = rng.standard_exponential(shape, np.float32) * cooling.astype(np.float32)[:, None, None]
         codes = np.empty(self._targets.shape, np.uint8)
         codes[:] = origin
-        _walk(self._gram, self._targets, partners.reshape(-1, k).view(np.uintp), allowed.reshape(-1, k), codes)
+        for first in range(0, len(cooling), _SWEEPS_AT_ONCE):
+            heat = np.repeat(cooling[first : first + _SWEEPS_AT_ONCE], 1 + _PAIRS).astype(np.float32)[:, None]
+            partners = self._neighbours[np.arange(k), rng.integers(choices, size=(len(heat), k))]
+            partners[:: 1 + _PAIRS] = k
+            allowed = heat * rng.standard_exponential(partners.shape, np.float32)
+            _walk(self._gram, self._targets, partners.view(np.uintp), allowed, codes)
         return codes
 
 
