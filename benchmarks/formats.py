@@ -147,7 +147,7 @@ def our_read(path: Path) -> None:
 def seconds(action: Callable[[], object], clock: Callable[[], float]) -> float:
     """The best of three runs, or of fewer when they are slow."""
     times: list[float] = []
-    while len(times) < 3 and sum(times) < 3:
+    while len(times) < 3 and sum(times) < 1.5:
         start = clock()
         action()
         times.append(clock() - start)

@@ -144,6 +144,8 @@ class Header:
             column, row, x, y, width, height = map(float, items[1:7])
             turn = re.search(r"rotation[\s=]+([^\s,]+)", self.text("map info"))
             degrees = float(turn[1]) if turn else 0.0
+            if not np.isfinite([column, row, x, y, width, height, degrees]).all():
+                raise ValueError("a number is not finite")
         except ValueError as error:
             raise self.refuse(f"has a 'map info' that cannot be read: {error}") from error
         cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))

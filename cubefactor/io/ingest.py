@@ -57,8 +57,10 @@ def _as_dataset(array: xr.DataArray) -> xr.Dataset:
     calibration = source.calibration if source else Calibration()
     values: Any = _stored_values(source.stored, array.data.chunksize) if source else da.asarray(array.data)
     attrs = {key: array.attrs[key] for key in ("units", "description") if key in array.attrs}
-    if calibration.nodata:
-        attrs["missing_value"] = calibration.nodata[0]
+    with np.errstate(all="ignore"):
+        fills = np.array(calibration.nodata).astype(values.dtype)
+    if fills.size and np.isclose(fills[0], calibration.nodata[0]):  # for other programs, which know of only one
+        attrs["_FillValue"] = fills[0]
     if calibration.gain.size == calibration.offset.size == 1 and calibration.scales:
         attrs |= {"scale_factor": calibration.gain.item(), "add_offset": calibration.offset.item()}
     dataset = placed_dataset(xr.DataArray(values, array.coords, array.dims, attrs=attrs), name, grid_of(array))

@@ -75,11 +75,12 @@ def _variable(url: str, path: str, array: Any) -> Variable:
     if "pickle" in str([metadata.get(key) for key in ("filters", "compressor", "codecs")]).lower():
         raise InputError(f"{files.shown(url)} holds pickled data in {path or 'its array'}, which is never loaded.")
     attrs = plain(array.attrs.asdict())
+    is_xarrays = "_ARRAY_DIMENSIONS" in attrs  # whose fill value marks no data; for others, zero is only the default
     dims = attrs.pop("_ARRAY_DIMENSIONS", None) or metadata.get("dimension_names") or ()
     dtype = np.dtype(array.dtype)
     if dtype.kind == "f" and isinstance(fill := attrs.get("_FillValue"), str) and fill.endswith("="):
         attrs["_FillValue"] = plain(struct.unpack("<d", base64.b64decode(fill))[0])  # xarray's spelling in version 3
-    elif dtype.kind in "iuf" and array.fill_value:  # zero is only the default, and a value like any other
+    elif dtype.kind in "iuf" and (array.fill_value or (is_xarrays and array.fill_value is not None)):
         attrs.setdefault("_FillValue", plain(array.fill_value))
     stored = ZarrArray(url, path, metadata, array.shape, dtype, array.chunks)
     return Variable(path, stored, tuple(name or "" for name in dims), attrs)

@@ -32,7 +32,12 @@ def test_labelled_cubes_in_any_order(tmp_path, name):
     array = xr.DataArray(cube, coordinates, ("y", "x", "wavelength"), attrs={"grid_mapping": "crs"})
     for index, order in enumerate(itertools.permutations(array.dims)):
         dataset = array.transpose(*order).expand_dims(["time"] * (index % 2)).to_dataset(name="scene")
-        packing = {"dtype": "i2" if index < 3 else "f4", "scale_factor": 0.5, "add_offset": 1.0, "_FillValue": -99}
+        packing = {
+            "dtype": "i2" if index < 3 else "f4",
+            "scale_factor": 0.5,
+            "add_offset": 1.0,
+            "_FillValue": -99 * (index % 3),
+        }
         dataset["scene"].encoding = packing
         WRITERS[name](dataset, path := tmp_path / f"{index}{name}")
         opened = open_cube(path)

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -43,6 +45,14 @@ def test_wide_types_lose_no_bit(tmp_path, values):
     path = write_envi(tmp_path / "a.img", values, extra=f"data gain values = {listed(range(1, 10))}")
     assert_copied(open_input(path), tmp_path / "a.zarr")
     assert_array_equal(zarr.open_array(tmp_path / "a.zarr/cube")[...], values)
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("f4", 5), ("u2", -9999), ("f8", -1.23e34)])
+def test_xarray_opens_the_copy_without_a_warning(tmp_path, dtype, fill):
+    cube = open_input(write_envi(tmp_path / "a.img", counts(dtype=dtype), extra=f"data ignore value = {fill}"))
+    with warnings.catch_warnings(action="error"):
+        assert_copied(cube, tmp_path / "a.zarr")
+        assert_array_equal(xr.open_zarr(tmp_path / "a.zarr").cube, cube)
 
 
 def test_a_changed_array_is_written_as_it_now_is(scene, tmp_path):
