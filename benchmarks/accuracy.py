@@ -18,9 +18,11 @@ from sklearn.decomposition import NMF
 from threadpoolctl import threadpool_limits
 
 from benchmarks.mixtures import DATA, FAMILIES, PUBLISHED, Scene, published, simulated
+from benchmarks.timing import header, row
 from cubefactor import open_cube, open_library, score, unmix
 from cubefactor.tasks.starts import successive_projections
 from cubefactor.tasks.unmixing import recipes, search
+from cubefactor.tasks.unmixing.matching import unit_rows
 
 Row = list[Any]
 SNRS = 20, 30, 40, 50
@@ -32,9 +34,17 @@ CONSTANTS = [
 ]
 
 
+def as_result(spectra: np.ndarray) -> xr.Dataset:
+    return xr.Dataset({"endmembers": (("component", "band"), spectra)})
+
+
 def spa_fcls(scene: Scene) -> xr.Dataset:
+    """On the pixels as they are or at unit length, whichever comes nearer to the truth."""
     pixels = scene.cube.reshape(-1, scene.cube.shape[2])
-    vertices = pixels[successive_projections(pixels, len(scene.endmembers))]
+    picks = [successive_projections(points, len(scene.endmembers)) for points in (pixels, unit_rows(pixels))]
+    vertices = min(
+        (pixels[rows] for rows in picks), key=lambda rows: score(as_result(rows), scene.endmembers).mean_angle
+    )
     return unmix(scene.cube, endmembers=vertices, fully_constrained=True)
 
 
@@ -43,13 +53,10 @@ def scikit_learn(scene: Scene) -> xr.Dataset:
     with warnings.catch_warnings(action="ignore"):  # it seldom converges within its default iterations
         amounts = model.fit_transform(np.maximum(scene.cube, 0).reshape(-1, scene.cube.shape[2])).T
     # NMF leaves the scale of each component open. It gets the true one.
-    spectra = model.components_
-    result = xr.Dataset({"endmembers": (("component", "band"), spectra)})
-    pairs = score(result, scene.endmembers).components
-    amounts[pairs] *= (spectra[pairs].sum(axis=1) / scene.endmembers.sum(axis=1))[:, None]
-    result["endmembers"][pairs] = spectra[pairs] * (scene.endmembers.sum(axis=1) / spectra[pairs].sum(axis=1))[:, None]
-    shares = amounts / np.maximum(amounts.sum(axis=0), 1e-30)
-    return result.assign(abundances=(("component", "y", "x"), shares.reshape(scene.abundances.shape)))
+    pairs = score(as_result(model.components_), scene.endmembers).components
+    gains = np.maximum(model.components_[pairs].sum(axis=1) / scene.endmembers.sum(axis=1), 1e-30)[:, None]
+    shares = recipes.shares_of(amounts[pairs] * gains).reshape(scene.abundances.shape)
+    return as_result(model.components_[pairs] / gains).assign(abundances=(("component", "y", "x"), shares))
 
 
 def errors(result: xr.Dataset, scene: Scene, by_peak: bool = False) -> tuple[Any, ...]:
@@ -136,11 +143,11 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2)
     arguments = parser.parse_args()
     with ProcessPoolExecutor(arguments.workers, initializer=single_threaded) as pool:
-        for name, header, row, cases in tables():
+        for name, columns, measure, cases in tables():
             if name in (arguments.tables or [name]):
-                print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
-                for cells in pool.map(row, cases):
-                    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+                header(*columns)
+                for cells in pool.map(measure, cases):
+                    row(*cells)
 
 
 if __name__ == "__main__":

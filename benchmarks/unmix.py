@@ -4,38 +4,28 @@ Both sides may use every core. The SciPy loop is timed on some of the pixels, an
 """
 
 import argparse
-import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.optimize import nnls
 from sklearn.decomposition import NMF
 
 from benchmarks.mixtures import PUBLISHED, published, simulated
+from benchmarks.timing import header, ratio, row, timed
 from cubefactor import unmix
 
 BANDS, LOOPED = 200, 10_000
 Row = tuple[str, float, str, float, str]
 
 
-def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    best = np.inf
-    for _ in range(repeats):
-        began = time.perf_counter()
-        outcome = work()
-        best = min(best, time.perf_counter() - began)
-    return best, outcome
-
-
 def large_scene(side: int, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Mixtures of USGS spectra at about 35 dB."""
     spectra, rng = simulated("pure", k, 35, side=10).endmembers[:, :BANDS], np.random.default_rng(0)
     cube = rng.dirichlet(np.full(k, 0.3), (side, side)).astype(np.float32) @ spectra.astype(np.float32)
-    for row in cube:
-        row += 0.01 * rng.standard_normal(row.shape, np.float32)
+    for line in cube:
+        line += 0.01 * rng.standard_normal(line.shape, np.float32)
     return np.maximum(cube, 0, out=cube), spectra
 
 
@@ -73,10 +63,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--side", type=int, default=1024, help="the height and width of the large scene")
     side = parser.parse_args().side
-    print("| Job | unmix, s | Peer | Peer, s | Times faster | Largest difference |\n|---|---|---|---|---|---|")
+    header("Job", "unmix, s", "Peer", "Peer, s", "Faster by", "Largest difference")
     for label, seconds, peer, peer_seconds, difference in rows(side):
-        cells = label, f"{seconds:.2f}", peer, f"{peer_seconds:.2f}", f"{peer_seconds / seconds:.1f}", difference
-        print(f"| {' | '.join(cells)} |", flush=True)
+        row(label, seconds, peer, peer_seconds, ratio(peer_seconds, seconds), difference)
 
 
 if __name__ == "__main__":

@@ -86,13 +86,13 @@ class BlindUnmixing:
         found = search.find(count.k)
         spectra = np.maximum(found.spectra, 0)
         order = np.argsort(-spectra.sum(axis=1), kind="stable")  # unlike abundance, this holds from scene to scene
-        unmixer = Unmixer.of(spectra[order], search.subspace.band_weights(_NEGLIGIBLE_NOISE))
+        unmixer = Unmixer.of(spectra[order], pool.subspace.band_weights(_NEGLIGIBLE_NOISE))
         return Model(
             unmixer.endmembers,
             unmixer.weights,
             found.stability[order],
             found.is_simplex,
-            search.subspace.rank,
+            pool.subspace.rank,
             refining.plausible_limits(unmixer, pool.pixels[pool.trust > 0.5]),
             np.array(count.candidates),
             np.array(count.runners_up, int),

@@ -33,7 +33,7 @@ class Count(NamedTuple):
 
 def count_materials(search: Search) -> Count:
     """The rank of the signal where the scene is a simplex. A real scene's rank counts every variation too."""
-    subspace, most = search.subspace, min(MOST_MATERIALS, *search.pool.pixels.shape)
+    subspace, most = search.pool.subspace, min(MOST_MATERIALS, *search.pool.pixels.shape)
     if subspace.rank <= most and _ends_in_noise(search, subspace.rank):
         return _count_simplex(search, subspace.rank, most)
     if steps := [k for k in range(most + 1) if recipes.steps_down_to_a_plain(subspace, k)]:
@@ -44,9 +44,9 @@ def count_materials(search: Search) -> Count:
 def _count_simplex(search: Search, k: int, most: int) -> Count:
     ks = range(max(k - 2, 1), min(k + 2, most) + 1)
     # Candidates are judged on all of the signal, since what each one's own view leaves out is how they differ.
-    whole, candidates = recipes.natural_view(search.pool, search.subspace, ks[-1]), []
+    whole, candidates = recipes.natural_view(search.pool, ks[-1]), []
     for other in ks:
-        view = recipes.simplex_view(search.pool, search.subspace, other)
+        view = recipes.simplex_view(search.pool, other)
         starts = search.run(recipes.find_hull_corners, view, [other], 2)[0]
         moved = [unit_rows(view.spectra(start.vertices) / whole.scales @ whole.axes.T) for start in starts]
         candidates.append(_candidate(search, whole, [Start(one, recipes.mean_misfit(whole, one)) for one in moved]))
@@ -58,7 +58,7 @@ def _count_natural(search: Search, most: int) -> Count:
     candidates, merits, best = [], {}, {}
     for first in range(1, most + 1, _BATCH):
         ks = range(first, min(first + _BATCH, most + 1))
-        view = recipes.natural_view(search.pool, search.subspace, ks[-1])
+        view = recipes.natural_view(search.pool, ks[-1])
         for k, starts in zip(ks, search.run(recipes.find_centres, view, ks, _STARTS), strict=True):
             best[k] = view, min(starts, key=lambda start: start.misfit).vertices
             candidates.append(_candidate(search, view, starts))
@@ -74,12 +74,12 @@ def _count_natural(search: Search, most: int) -> Count:
 
 def _ends_in_noise(search: Search, rank: int) -> bool:
     """Whether the powers fall off a cliff into the noise, or `rank` corners hold the pixels as well as noise allows."""
-    subspace = search.subspace
+    subspace = search.pool.subspace
     if rank == 1 or not recipes.is_simplex(subspace, rank):
         return rank == 1 and len(subspace.powers) > 4 * _BATCH
     if subspace.powers[rank - 1] > _CLEAR_OF_NOISE * subspace.ceiling:
         return True
-    view = recipes.simplex_view(search.pool, subspace, rank)
+    view = recipes.simplex_view(search.pool, rank)
     vertices = search.run(recipes.find_hull_corners, view, [rank], 1)[0][0].vertices
     return bool(np.average(cone_fit(view.points, vertices)[1], weights=view.weights) < _CLEAR_OF_NOISE * rank)
 
@@ -90,7 +90,7 @@ def _candidate(search: Search, view: View, starts: list[Start]) -> Candidate:
     gaps = [cone_fit(vertices[j : j + 1], np.delete(vertices, j, axis=0))[1][0] for j in range(k) if k > 1]
     return Candidate(
         k,
-        power=float(search.subspace.powers[k - 1] / search.subspace.ceiling),
+        power=float(search.pool.subspace.powers[k - 1] / search.pool.subspace.ceiling),
         misfit=float(np.sqrt(misfit)),
         distinctness=float(np.arcsin(np.sqrt(min(*gaps, 1)))) if gaps else np.nan,
         stability=float(stability(view, vertices, [start.vertices for start in starts]).mean()),

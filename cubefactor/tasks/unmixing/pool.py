@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cubefactor.errors import InputError
 from cubefactor.tasks.compiled import kernel
 from cubefactor.tasks.products import frozen, project
-from cubefactor.tasks.unmixing.subspace import find_subspace
+from cubefactor.tasks.unmixing.subspace import Subspace, find_subspace
 
 POOL_SIZE = 12_288
 _BACKGROUND_PIXELS = 4096
@@ -21,6 +22,7 @@ class Pool(NamedTuple):
     pixels: np.ndarray  # (pixel, band)
     weights: np.ndarray  # how many pixels of the scene each stands for
     trust: np.ndarray  # at most 1: the factor that brings a pixel's noise down to the usual level
+    subspace: Subspace
 
 
 class Background(NamedTuple):
@@ -106,8 +108,27 @@ def screen_pool(pixels: np.ndarray, weights: np.ndarray, background: Background)
     heights = pixels @ (background.axes[0] / background.noise)
     visible = heights > min(_FAINTEST, np.quantile(heights, 0.9) / 2)
     kept = visible & (heights > 0) & ~(lone & (angular > _fence(angular, weights)))
+    if not kept.any():
+        raise InputError("no pixel holds a spectrum that is mostly above zero")
     trust = np.sqrt(limit / np.where(lone, stray, limit))
-    return Pool(pixels[kept], weights[kept], trust[kept])
+    for _ in range(4):
+        trusted = pixels[kept] * trust[kept, None]
+        pool = Pool(pixels[kept], weights[kept], trust[kept], find_subspace(trusted))
+        alone = _makes_an_axis_alone(trusted, pool.subspace, fewest_pixels(weights.sum()))
+        if not alone.any():
+            break
+        kept[kept] = ~alone
+    return pool
+
+
+def _makes_an_axis_alone(pixels: np.ndarray, subspace: Subspace, fewest: int) -> np.ndarray:
+    """Which pixels lie far out along the signal's axes, with too few others even a third as far out that way."""
+    points = pixels @ (subspace.axes[: min(subspace.rank, _BACKGROUND_AXES)] / subspace.noise).T
+    points /= np.sqrt(np.maximum(np.square(points).mean(axis=0) - 1, 0.1))
+    leverage = _energy(points)
+    alone = leverage > max(len(points) / (3 * fewest), 20 * leverage.mean())
+    alone[alone] = (3 * points[alone] @ points.T > leverage[alone, None]).sum(axis=1) < fewest
+    return alone
 
 
 def _is_corroborated(residuals: np.ndarray, fewest: int) -> np.ndarray:

@@ -50,14 +50,16 @@ def steps_down_to_a_plain(subspace: Subspace, k: int) -> bool:
     return 1 < k < len(powers) - _PLAIN and bool(powers[k - 1] / 3 > powers[k] and powers[k] < 2 * powers[k + _PLAIN])
 
 
-def simplex_view(pool: Pool, subspace: Subspace, k: int) -> View:
+def simplex_view(pool: Pool, k: int) -> View:
     """On `k` axes, in units of the noise."""
+    subspace = pool.subspace
     scales = subspace.noise * np.sqrt(max(subspace.powers[k] / subspace.ceiling, 1))
     return _view(pool, subspace.axes[:k], scales)
 
 
-def natural_view(pool: Pool, subspace: Subspace, k: int) -> View:
+def natural_view(pool: Pool, k: int) -> View:
     """In the data's own proportions, by which users compare spectra, but for noisy bands, which count for less."""
+    subspace = pool.subspace
     scales = np.sqrt(subspace.moments.trace()) / subspace.band_weights(_NEGLIGIBLE_NOISE)
     axes = principal_axes(subspace.moments, scales)[1][: max(_FEWEST_AXES, k + _SPARE_AXES)]
     return _view(pool, axes, scales)

@@ -9,7 +9,6 @@ from cubefactor.tasks.unmixing import recipes
 from cubefactor.tasks.unmixing.matching import spectral_angles, unit_rows
 from cubefactor.tasks.unmixing.pool import Pool, fewest_pixels
 from cubefactor.tasks.unmixing.recipes import View
-from cubefactor.tasks.unmixing.subspace import Subspace, find_subspace
 
 Mapper = Callable[..., list[Any]]  # (function, items, *shared) -> [function(item, *shared) for item in items]
 
@@ -34,17 +33,16 @@ class Materials(NamedTuple):
 class Search:
     def __init__(self, pool: Pool, seed: int, mapper: Mapper, starts: int | None = None) -> None:
         self.pool, self._seed, self._mapper, self._starts = pool, seed, mapper, starts
-        self.subspace: Subspace = find_subspace(pool.pixels * pool.trust[:, None])
 
     def find(self, k: int) -> Materials:
-        if recipes.is_simplex(self.subspace, k):
-            view = recipes.simplex_view(self.pool, self.subspace, k)
+        if recipes.is_simplex(self.pool.subspace, k):
+            view = recipes.simplex_view(self.pool, k)
             starts = self.run(recipes.find_corners, view, [k], self._starts or _SIMPLEX_STARTS)[0]
             # Each of them holds the pixels, so misfit cannot choose. The one that most agree with does.
             vertices = _consensus(view, starts)
             found = stability(view, vertices, [start.vertices for start in starts])
             return Materials(view.spectra(vertices), found, True)
-        view = recipes.natural_view(self.pool, self.subspace, k)
+        view = recipes.natural_view(self.pool, k)
         vertices, starts = self._settle(view, k)
         found = stability(view, vertices, [start.vertices for start in starts])
         rare = rare_materials(view, vertices)[: k // 2]

@@ -6,8 +6,9 @@ import numpy as np
 
 _QUIETEST = 1e-4  # noise is taken to be at least this share of a band, which keeps noise-free data well conditioned
 _MOST_PREDICTORS = 256
+_MOST_WAVES = 48
 _EDGE_MARGIN = 4.0  # Tracy-Widom spreads above the largest eigenvalue of pure noise
-_NOISE_MARGIN = 1.02  # for the error in each band's noise
+_NOISE_MARGIN = 1.01  # for the error in each band's noise
 _NOISY = 3.0  # times the median noise
 
 
@@ -25,7 +26,8 @@ class Subspace(NamedTuple):
 
     def band_weights(self, negligible: float) -> np.ndarray:
         """1, but less for noisy bands. Noise below the share `negligible` of the signal never makes a band noisy."""
-        usual = max(_NOISY * np.median(self.noise), negligible * np.sqrt(np.median(self.moments.diagonal())))
+        signal = np.sqrt(np.maximum(self.moments.diagonal() - self.noise**2, 0).mean())
+        usual = max(_NOISY * np.median(self.noise), negligible * signal)
         return usual / np.maximum(self.noise, usual)
 
 
@@ -34,17 +36,38 @@ def find_subspace(pixels: np.ndarray) -> Subspace:
     count, bands = pixels.shape
     pixels = pixels.astype(np.float64, copy=False)
     moments = pixels.T @ pixels / count
-    # Marchenko and Pastur's edge, and the spread of the largest eigenvalue about it.
-    root = np.sqrt(count) + np.sqrt(bands)
-    ceiling = _NOISE_MARGIN * (root**2 + _EDGE_MARGIN * root * (count**-0.5 + bands**-0.5) ** (1 / 3)) / count
-
+    ceiling = _ceiling(count, bands)
     noise = _regression_noise(moments, count)
     powers, axes = principal_axes(moments, noise)
     # A regression also misses the part of the signal that its band alone carries.
     alone = (axes[powers > 2 * ceiling] ** 2).sum(axis=0)
     noise = noise * np.sqrt(1 - np.minimum(alone, 0.5))
     powers, axes = principal_axes(moments, noise)
-    return Subspace(moments, noise, axes, powers, float(ceiling))
+    return _with_faint_axes(Subspace(moments, noise, axes, powers, ceiling), count)
+
+
+def _ceiling(count: int, dimensions: int) -> float:
+    """Marchenko and Pastur's edge, and a margin for the spread of the largest eigenvalue about it."""
+    root = np.sqrt(count) + np.sqrt(dimensions)
+    spread = root * (count**-0.5 + dimensions**-0.5) ** (1 / 3)
+    return float(_NOISE_MARGIN * (root**2 + _EDGE_MARGIN * spread) / count)
+
+
+def _with_faint_axes(found: Subspace, count: int) -> Subspace:
+    """Look below the ceiling among smooth spectra alone. They are fewer than all spectra, so less noise hides them."""
+    bands, strong = len(found.noise), found.axes[: found.rank]
+    waves = min(bands // 4, _MOST_WAVES)
+    if waves < len(strong):
+        return found
+    cosines = np.cos(np.pi * np.outer(np.arange(waves), np.arange(0.5, bands) / bands)) / found.noise
+    smooth = np.linalg.qr(np.vstack([strong, cosines]).T)[0].T[len(strong) :]
+    powers, turns = np.linalg.eigh(smooth / found.noise @ found.moments @ (smooth / found.noise).T)
+    faint = powers[::-1] * found.ceiling / _ceiling(count, waves)  # as if under the one ceiling
+    axes = np.linalg.qr(np.vstack([strong, turns.T[::-1] @ smooth]).T, "complete")[0].T
+    axes[: len(strong)] = strong
+    powers = found.powers.copy()
+    powers[len(strong) : len(strong) + waves] = faint
+    return found._replace(axes=axes, powers=powers)
 
 
 def principal_axes(moments: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

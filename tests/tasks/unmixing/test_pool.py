@@ -31,6 +31,13 @@ def test_the_lottery_favours_a_rare_material_and_draws_the_size_asked_for():
     assert lottery.chances(mix(spectra[3:], 500)[0]).sum() > 200
 
 
+def test_a_handful_of_smooth_or_clipped_spectra_adds_no_axis():
+    pixels, _ = mix(materials(4), 8000)
+    pixels[:5] = materials(5, seed=9)
+    pixels[5:10] = np.minimum(1.5 * pixels[5:10], 0.6)
+    assert screen_pool(pixels, np.ones(len(pixels)), find_background(pixels)).subspace.rank == 4
+
+
 def test_corrupt_pixels_are_dropped_and_a_small_material_is_kept():
     spectra, rng = materials(4), np.random.default_rng(2)
     pixels, _ = mix(spectra[:3], 5000)
