@@ -3,7 +3,7 @@
 import numpy as np
 
 from cubefactor.tasks.compiled import kernel
-from cubefactor.tasks.simd import COLUMNS, LANES, ROWS, inner_tile, product_tile
+from cubefactor.tasks.simd import COLUMNS, LANES, ROWS, inner_tile, prefetch, product_tile
 
 TILE = 64  # samples handled together: with a few hundred bands they stay in the second-level cache
 TILES_IN_FLOAT32 = 16  # sums over more tiles than this are carried in float64
@@ -53,10 +53,18 @@ def address(array: np.ndarray) -> int:
 
 
 @kernel
+def _fetch_next_tile(row: np.ndarray) -> None:
+    """The k rows of the coefficients are more streams than a processor follows by itself."""
+    for line in range(4 * TILE, 8 * TILE, 64):
+        prefetch(np.intp(row.ctypes.data) + line)
+
+
+@kernel
 def read_tile(tile: np.ndarray, coefficients: np.ndarray, start: int, count: int) -> None:
     """Copy `count` columns into the (k, TILE) buffer, and zero the rest of it."""
     for j in range(len(tile)):
         source, target = coefficients[j, start:], tile[j]
+        _fetch_next_tile(source)
         for i in range(count):
             target[i] = source[i]
         for i in range(count, TILE):
@@ -67,6 +75,7 @@ def read_tile(tile: np.ndarray, coefficients: np.ndarray, start: int, count: int
 def write_tile(coefficients: np.ndarray, tile: np.ndarray, start: int, count: int) -> None:
     for j in range(len(tile)):
         source, target = tile[j], coefficients[j, start:]
+        _fetch_next_tile(target)
         for i in range(count):
             target[i] = source[i]
 

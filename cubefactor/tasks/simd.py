@@ -24,6 +24,17 @@ _INDEX, _LANE = ir.IntType(64), ir.IntType(32)
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
+def _call(builder: ir.IRBuilder, name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
+    kind = ir.FunctionType(returns, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
+    read, into_second_level, data = _LANE(0), _LANE(2), _LANE(1)
+    pointer = builder.inttoptr(address, cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, into_second_level, data)
+
+
 class _Emitter:
     """Writes one tile of a product `out += left · right`, whose corner is (row, column)."""
 
@@ -34,7 +45,10 @@ class _Emitter:
             for kind, value in zip(signature.args[:3], arguments[:3], strict=True)
         )
         self.row, self.column, ahead, self.pace = arguments[3:]
-        self.ahead = cgutils.alloca_once_value(builder, ahead)
+        idle = builder.icmp_signed("==", self.pace, _INDEX(0))  # prefetching an unmapped address is slow
+        self.ahead = cgutils.alloca_once_value(
+            builder, builder.select(idle, builder.ptrtoint(self.out.data, _INDEX), ahead)
+        )
 
     def size(self, array: Any, axis: int) -> ir.Value:
         return self.builder.extract_value(array.shape, axis)
@@ -47,10 +61,6 @@ class _Emitter:
 
     def at(self, array: Any, row: ir.Value, column: ir.Value) -> ir.Value:
         return self.builder.gep(array.data, [self.builder.add(self.builder.mul(row, self.size(array, 1)), column)])
-
-    def call(self, name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
-        kind = ir.FunctionType(returns, [argument.type for argument in arguments])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
 
     def shuffle(self, a: ir.Value, b: ir.Value, lanes: list[int]) -> ir.Value:
         return self.builder.shuffle_vector(a, b, ir.VectorType(_LANE, len(lanes))(lanes))
@@ -67,7 +77,7 @@ class _Emitter:
         address = self.builder.bitcast(address, kind.as_pointer())
         if mask is None:
             return self.builder.load(address, align=4)
-        return self.call(f"llvm.masked.load.v{LANES}f32.p0", kind, address, _LANE(4), mask, kind(None))
+        return _call(self.builder, f"llvm.masked.load.v{LANES}f32.p0", kind, address, _LANE(4), mask, kind(None))
 
     def add_to(self, address: ir.Value, value: ir.Value) -> None:
         total = self.builder.fadd(self.load(address, kind=value.type), value)
@@ -96,12 +106,10 @@ class _Emitter:
         for column in range(len(totals[0])):
             operand = right(column)
             for left, line in zip(lefts, totals, strict=True):
-                total = self.call(f"llvm.fmuladd.v{LANES}f32", _VECTOR, left, operand, builder.load(line[column]))
+                total = _call(builder, f"llvm.fmuladd.v{LANES}f32", _VECTOR, left, operand, builder.load(line[column]))
                 builder.store(total, line[column])
         ahead = builder.load(self.ahead)
-        read, into_second_level, data = _LANE(0), _LANE(2), _LANE(1)
-        address = builder.inttoptr(ahead, cgutils.voidptr_t)
-        self.call("llvm.prefetch.p0", ir.VoidType(), address, read, into_second_level, data)
+        _prefetch(builder, ahead)
         builder.store(builder.add(ahead, self.pace), self.ahead)
 
     def sum_lanes(self, vectors: list[ir.Value]) -> ir.Value:
@@ -175,6 +183,12 @@ def _tile(emit: Callable[[_Emitter, int], ir.Value], rows: int) -> Any:
 
     return tile
 
+
+def _prefetch_line(_: Any, address: Any) -> Any:
+    return types.none(types.intp), lambda _context, builder, _signature, arguments: _prefetch(builder, *arguments)
+
+
+prefetch: Any = intrinsic(_prefetch_line)  # the cache line at an address, which need not be valid
 
 # All prefetch from the address `ahead`, `pace` bytes a step, and return the address that they reached.
 inner_tile = _tile(_Emitter.inner, ROWS)  # out[row:+ROWS, column:+COLUMNS] += left @ right.T
