@@ -43,8 +43,25 @@ def cluster_runtime(running: Running, settings: FitSettings) -> Iterator[Runtime
             stack.enter_context(dask.config.set(num_workers=running.workers or max(min(CPU_COUNT, affordable // 2), 1)))
             runtime = current_runtime(memory_limit)
         if runtime.engine.client:
+            stack.enter_context(_explaining_losses())
             _require_same_version(runtime.engine.client)
         yield runtime
+
+
+@contextmanager
+def _explaining_losses() -> Iterator[None]:
+    from distributed import CancelledError, KilledWorker
+    from distributed.client import ClosedClientError
+    from distributed.comm import CommClosedError
+
+    try:
+        yield
+    except KilledWorker as error:
+        raise CubefactorError(
+            f"workers keep dying on {error.task}, perhaps for lack of memory: see their logs"
+        ) from None
+    except (CancelledError, ClosedClientError, CommClosedError):
+        raise CubefactorError("the cluster was lost. Repeat the command to resume") from None
 
 
 def require_visible(runtime: Runtime, urls: list[str]) -> None:

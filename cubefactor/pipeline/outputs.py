@@ -39,10 +39,15 @@ def write_result(result: xr.Dataset, preview: Overview, draft: str, job: Job, ru
     with fsspec.open(f"{draft}/{publishing.OVERVIEW}", "wb", expand=False) as file:
         np.savez(file, **small)
     if "abundances" in result:
-        if runtime.engine.client and result.chunks:
-            runtime.engine.map(_export_stored, [draft], job.envi)
+        given = result["name"].values if "name" in result.coords else [""] * result.sizes["component"]
+        names = [str(name) or f"component {number}" for number, name in enumerate(given)]
+        stores.write_spectra_csv(result["endmembers"], f"{draft}/{publishing.SPECTRA}", names)
+        if job.envi:
+            stores.write_envi_library(result["endmembers"], f"{draft}/{publishing.ENVI_LIBRARY[0]}", names)
+        if runtime.engine.client and result.chunks:  # a GeoTIFF has one writer, so one worker copies the store to it
+            runtime.engine.map(_write_maps, [None], draft, names, job.envi)
         else:
-            _export(result, draft, job.envi)
+            _write_maps(result, draft, names, job.envi)
     return {name: np.asarray(values) for name, values in small.items()}
 
 
@@ -56,22 +61,11 @@ def read_overview(output: Output) -> Overview:
         ) from None
 
 
-def _export_stored(draft: str, envi: bool) -> None:
-    result = stores.open_result(draft)
-    small = result.drop_vars([name for name, own in result.data_vars.items() if "y" in own.dims])
-    _export(
-        result.assign_coords(small.load(scheduler="sync").coords).assign(endmembers=small["endmembers"]), draft, envi
-    )
-
-
-def _export(result: xr.Dataset, draft: str, envi: bool) -> None:
-    given = result["name"].values if "name" in result.coords else [""] * result.sizes["component"]
-    names = [str(name) or f"component {number}" for number, name in enumerate(given)]
-    stores.write_geotiff(result["abundances"], f"{draft}/{publishing.GEOTIFF}", names)
-    stores.write_spectra_csv(result["endmembers"], f"{draft}/{publishing.SPECTRA}", names)
+def _write_maps(result: xr.Dataset | None, draft: str, names: list[str], envi: bool) -> None:
+    maps = (stores.open_result(draft) if result is None else result)["abundances"]
+    stores.write_geotiff(maps, f"{draft}/{publishing.GEOTIFF}", names)
     if envi:
-        stores.write_envi_maps(result["abundances"], f"{draft}/{publishing.ENVI_MAPS[0]}", names)
-        stores.write_envi_library(result["endmembers"], f"{draft}/{publishing.ENVI_LIBRARY[0]}", names)
+        stores.write_envi_maps(maps, f"{draft}/{publishing.ENVI_MAPS[0]}", names)
 
 
 def describe_run(result: xr.Dataset, scene: xr.DataArray, job: Job, runtime: Runtime) -> dict[str, Any]:
