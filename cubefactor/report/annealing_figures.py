@@ -11,8 +11,9 @@ from cubefactor.report.charts import BLUE, COLOURS, ORANGE, Axis, Chart, Series,
 from cubefactor.report.drawing import draw
 
 _DISTANCE = Axis("Reversal distance r", includes=(0, 1))
-_OUTCOMES = {"better": COLOURS[2], "same": BLUE, "worse": COLOURS[5]}
+_OUTCOMES = {"better": COLOURS[2], "same": BLUE, "worse": ORANGE}
 _MODES = {"forward": ORANGE, "reverse": BLUE}
+_STYLES: dict[str, Style] = {"forward": "line", "reverse": "dashed"}  # so that neither hides the other
 _SOLVERS = {
     "sampler": ("Reverse annealing", BLUE),
     "exact": ("Branch and bound", COLOURS[2]),
@@ -50,7 +51,8 @@ def annealing_figures(tables: Any) -> dict[str, Figure]:
 
     def by_iteration(title: str, figure: str, y: Axis) -> Chart:
         lines = [
-            _series(means.loc[mode].index, means.loc[mode][figure], mode.title(), own) for mode, own in _MODES.items()
+            _series(means.loc[mode].index, means.loc[mode][figure], mode.title(), own, _STYLES[mode])
+            for mode, own in _MODES.items()
         ]
         return Chart(title, Axis("Iteration", "count"), y, lines)
 

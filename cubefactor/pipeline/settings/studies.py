@@ -49,4 +49,4 @@ class AnnealingSettings(_SamplerStudy):
     repeats: int = Field(5, ge=1, le=1000, description="Random starts to average over.")
     samples: int = Field(4096, ge=1, description="Use at most this many samples, drawn at random.")
     qubos: int = Field(20, ge=1, le=4096, description="QUBOs on which to time the exact solvers.")
-    time_limit: float = Field(2.0, gt=0, description="Seconds that each exact solver may spend on one QUBO.")
+    time_limit: float = Field(5.0, gt=0, description="Seconds that each exact solver may spend on one QUBO.")

@@ -17,9 +17,7 @@ from cubefactor.pipeline.samplers import Work, approve, open_sampler, tuned
 from cubefactor.pipeline.settings.nbmf import NbmfSettings
 from cubefactor.pipeline.settings.studies import AnnealingSettings
 from cubefactor.pipeline.sources import Data, Source
-from cubefactor.pipeline.studies.stages import STAGES, Stage, draw_samples, stages
-from cubefactor.tasks.binary_start import random_codes
-from cubefactor.tasks.binary_step import best_basis, sums_of
+from cubefactor.pipeline.studies.stages import STAGES, Stage, draw_samples, real_bases, stages
 from cubefactor.tasks.samplers.base import Sampler
 from cubefactor.tasks.samplers.qubos import Qubos
 from cubefactor.tasks.samplers.targets import branching_seconds, highs_seconds
@@ -51,7 +49,9 @@ def study(data: Data, settings: AnnealingSettings) -> Tables:
         samples = draw_samples(source, settings.samples, run, runtime)
         with open_sampler(settings, run.k, len(samples), runtime) as sampler:
             matrix = nbmf.load([Source.of(samples)], run, sampler, runtime)
-            budgets = _budgets(sampler, samples, settings)
+            bases = real_bases(samples, run, runtime)
+            typical = Qubos.of(bases[_COMPARED_ITERATION // 2], samples[: sampler.batch(run.k)])
+            budgets = _budgets(sampler, typical, settings)
             approve(settings, _plan(budgets, len(samples), settings))
             runs = [
                 _run(matrix, run, budget, mode, settings.seed + n)
@@ -59,14 +59,14 @@ def study(data: Data, settings: AnnealingSettings) -> Tables:
                 for mode in MODES
                 for n in range(settings.repeats)
             ]
-            problems = stages(samples, settings.qubos, budgets[-1].forward, run, runtime)
+            problems = stages(samples[: settings.qubos], bases, budgets[-1].forward, run.seed)
             targets = pd.DataFrame(_targets(problems, sampler, settings), columns=_TARGET_COLUMNS)
     iterations = pd.concat(runs, ignore_index=True)
     return Tables(_compare(iterations, settings.max_iter), iterations, targets)
 
 
-def _budgets(sampler: Sampler, samples: np.ndarray, settings: AnnealingSettings) -> list[Budget]:
-    ratio = _cost_ratio(sampler, samples, settings)
+def _budgets(sampler: Sampler, qubos: Qubos, settings: AnnealingSettings) -> list[Budget]:
+    ratio = _cost_ratio(sampler, qubos, settings)
     return [
         Budget(
             tuned(sampler, reads=max(round(reads * ratio), 1)),
@@ -77,7 +77,7 @@ def _budgets(sampler: Sampler, samples: np.ndarray, settings: AnnealingSettings)
     ]
 
 
-def _cost_ratio(sampler: Any, samples: np.ndarray, settings: AnnealingSettings) -> float:
+def _cost_ratio(sampler: Any, qubos: Qubos, settings: AnnealingSettings) -> float:
     """How many forward reads cost as much as one reverse read: Eq. 10, for this sampler."""
     if settings.sampler == "dwave":
         more = tuned(sampler, reads=sampler.reads + 1)
@@ -85,9 +85,7 @@ def _cost_ratio(sampler: Any, samples: np.ndarray, settings: AnnealingSettings) 
             sampler.chip.price(more, mode) - sampler.chip.price(sampler, mode) for mode in (False, True)
         )
         return reverse / forward
-    approve(settings, [Work(sampler, len(samples), reverse=True)])
-    basis = best_basis(sums_of(samples, random_codes(np.arange(len(samples)), settings.k, settings.seed)))
-    qubos = Qubos.of(basis, samples[: sampler.batch(settings.k)])
+    approve(settings, [Work(sampler, len(qubos), reverse=True)])
     start = sampler.sample(qubos, None, (settings.seed,)).codes  # which also loads the kernels
     forward, reverse = (min(_cost(sampler, qubos, own, 0)[1] for _ in range(3)) for own in (None, start))
     return reverse / forward

@@ -10,7 +10,7 @@ from cubefactor.pipeline.samplers import Work, approve, open_sampler, tuned
 from cubefactor.pipeline.settings.nbmf import NbmfSettings
 from cubefactor.pipeline.settings.studies import CalibrateSettings
 from cubefactor.pipeline.sources import Data, Source
-from cubefactor.pipeline.studies.stages import STAGES, Stage, draw_samples, stages
+from cubefactor.pipeline.studies.stages import STAGES, Stage, draw_samples, real_bases, stages
 from cubefactor.pipeline.sweeps import add
 from cubefactor.tasks.samplers.base import Sampler, Tally
 
@@ -38,7 +38,8 @@ def study(data: Data, settings: CalibrateSettings) -> Tables:
             for distance in sorted(set(settings.distances))
         ]
         approve(settings, [Work(sampler, columns, False, STAGES), *(Work(own, columns, True, STAGES) for own in grid)])
-        problems = stages(draw_samples(source, _SAMPLES, run, runtime), settings.qubos, sampler, run, runtime)
+        samples = draw_samples(source, _SAMPLES, run, runtime)
+        problems = stages(samples[: settings.qubos], real_bases(samples, run, runtime), sampler, run.seed)
         log.info("Annealing %d QUBOs on %d schedules", sum(len(stage.qubos) for stage in problems), len(grid))
         outcomes = runtime.engine.map(_try, grid, problems, settings.seed)
     shares = pd.DataFrame(

@@ -35,20 +35,21 @@ def draw_samples(source: Source, count: int, settings: NbmfSettings, runtime: Ru
     return Matrix([source], settings, Demand(layers=1, sample=count), runtime).sample
 
 
-def stages(samples: np.ndarray, count: int, sampler: Sampler, settings: NbmfSettings, runtime: Runtime) -> list[Stage]:
-    """`count` QUBOs from early and late reverse iterations of the paper's algorithm.
-
-    The run itself uses `anneal`, which is quick and free. The starts are `sampler`'s own forward anneals.
-    """
-    matrix = nbmf.load([Source.of(samples)], settings, Anneal(), runtime)
-    method = Nbmf(matrix, settings, Anneal(), Anneal())
-    rounds, found = [Round(*method.start(), {})], []
+def real_bases(samples: np.ndarray, settings: NbmfSettings, runtime: Runtime) -> list[np.ndarray]:
+    """The basis that each iteration of the paper's algorithm searches with. `anneal` runs it, being quick and free."""
+    method = Nbmf(nbmf.load([Source.of(samples)], settings, Anneal(), runtime), settings, Anneal(), Anneal())
+    rounds = [Round(*method.start(), {})]
     while len(rounds) < _ITERATIONS[-1]:
         rounds.append(method.advance(rounds[-1].model, rounds[-1].states))
-    for first, iteration in enumerate(_ITERATIONS[: min(count, len(samples))]):
-        index = np.arange(first, min(count, len(samples)), STAGES)
-        before, now = (rounds[iteration - back].model.basis for back in (2, 1))
-        start = sampler.sample(Qubos.of(before, samples[index], index), None, (settings.seed,)).codes
+    return [each.model.basis for each in rounds]
+
+
+def stages(samples: np.ndarray, bases: list[np.ndarray], sampler: Sampler, seed: int) -> list[Stage]:
+    """A QUBO for each of `samples`, from early and late iterations. The starts are `sampler`'s own forward anneals."""
+    found = []
+    for first, iteration in enumerate(_ITERATIONS[: len(samples)]):
+        index, before, now = np.arange(first, len(samples), STAGES), bases[iteration - 2], bases[iteration - 1]
+        start = sampler.sample(Qubos.of(before, samples[index], index), None, (seed,)).codes
         squared_error = float(squared_residuals(samples[index], now, start).sum())
         found.append(Stage(iteration, Qubos.of(now, samples[index], index), start, squared_error))
     return found
