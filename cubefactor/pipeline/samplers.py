@@ -16,7 +16,6 @@ from cubefactor.tasks.samplers.exact import Exact
 _OWN_SAMPLERS = {"auto": Auto, "anneal": Anneal, "exact": Exact}
 # Each r is the one that `cubefactor study calibrate` favours over faces and cubes.
 _OCEAN_DEFAULTS: dict[str, dict[str, Any]] = {
-    "neal": {"reversal": 0.4},
     "path-integral": {"reversal": 0.6},
     "tabu": {"reversal": 0.5, "reads": 1},
 }
@@ -45,9 +44,10 @@ def open_sampler(settings: SamplerSettings, k: int, columns: int, runtime: Runti
     if name in _OWN_SAMPLERS:
         yield tuned(_OWN_SAMPLERS[name](), **options)
     elif name != "dwave":
-        from cubefactor.tasks.samplers.ocean import Ocean
+        from cubefactor.tasks.samplers.ocean import Neal, Ocean
 
-        yield tuned(Ocean(path=OCEAN_SAMPLERS.get(name, name), **_OCEAN_DEFAULTS.get(name, {})), **options)
+        path = OCEAN_SAMPLERS.get(name, name)
+        yield tuned(Neal() if name == "neal" else Ocean(path=path, **_OCEAN_DEFAULTS.get(name, {})), **options)
     else:
         from cubefactor.pipeline.qpu import open_qpu
 
@@ -72,5 +72,5 @@ def approve(settings: SamplerSettings, plan: Iterable[Work]) -> None:
                 f"this job needs {estimate}, which costs money: set --qpu-budget to the seconds it may spend"
             )
         log.info("This job needs %s. It stops at its budget of %g s", estimate, settings.qpu_budget)
-    elif settings.sampler not in _OWN_SAMPLERS:
+    elif settings.sampler not in (*_OWN_SAMPLERS, "neal"):
         plan[0].sampler.check(reverse=any(work.reverse for work in plan))

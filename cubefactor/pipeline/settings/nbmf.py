@@ -8,11 +8,10 @@ from pydantic import AfterValidator, Field
 from cubefactor.pipeline.settings.base import FitSettings, Location, Rank, Settings
 
 OCEAN_SAMPLERS = {
-    "neal": "neal:SimulatedAnnealingSampler",
     "path-integral": "dwave.samplers:PathIntegralAnnealingSampler",
     "tabu": "dwave.samplers:TabuSampler",
 }
-_CHOICES = ", ".join(("auto", "anneal", "exact", *OCEAN_SAMPLERS, "dwave"))
+_CHOICES = ", ".join(("auto", "anneal", "exact", "neal", *OCEAN_SAMPLERS, "dwave"))
 
 
 def _known(name: str) -> str:
@@ -49,7 +48,7 @@ class SamplerSettings(Settings):
     )
     qpu_timeout: float = Field(600.0, gt=0, description="Seconds to wait for one answer from a QPU.")
     qpu_ledger: Location | None = Field(
-        None, description="File that records paid calls, seen by all workers. By default in the output."
+        None, description="File that records paid calls, seen by all workers. A job's is in its output."
     )
 
 

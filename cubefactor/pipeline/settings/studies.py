@@ -32,10 +32,10 @@ class CalibrateSettings(_SamplerStudy):
 
     reads: Reads = Field(20, description="Reverse anneals of each QUBO, at each point of the grid.")
     distances: Annotated[tuple[ReversalDistance, ...], _COMMAS] = Field(
-        tuple(tenths / 10 for tenths in range(1, 11)), min_length=1, description="Values of r, with commas between."
+        "0.1,0.2,0.3,0.4,0.5,0.6,0.7,0.8,0.9,1", validate_default=True, min_length=1, description="Values of r."
     )
     times: Annotated[tuple[ReversalTime, ...], _COMMAS] = Field(
-        (10.0, 100.0), min_length=1, description="Values of t_r in microseconds, with commas between."
+        "10,100", validate_default=True, min_length=1, description="Values of t_r in microseconds."
     )
     reversal_distance: None = None  # the grid takes their place
     reversal_time: float = 0.0

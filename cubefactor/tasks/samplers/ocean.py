@@ -10,8 +10,10 @@ from typing import Any
 
 import dimod
 import numpy as np
+from dwave.samplers.sa.simulated_annealing import simulated_annealing
 
 from cubefactor.errors import InputError
+from cubefactor.tasks.draws import uniform
 from cubefactor.tasks.samplers.base import Annealer, Samples, Seed, best_of
 from cubefactor.tasks.samplers.qubos import Qubos
 from cubefactor.tasks.samplers.schedule import temperatures
@@ -19,7 +21,6 @@ from cubefactor.tasks.samplers.schedule import temperatures
 # These samplers flip one bit at a time, so energies are in units of the median squared length of a row.
 _COLDEST = 0.005
 _TRANSVERSE_FIELD = 4.0  # at s = 0, in units of the temperature
-_JOINED_COLUMNS = 8  # in one call of the thermal annealer, whose Python code would otherwise keep the GIL busy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +31,7 @@ class Ocean(Annealer):
     sweeps: int = 100
 
     def batch(self, k: int) -> int:
-        return 4 * _JOINED_COLUMNS
+        return 32
 
     def check(self, reverse: bool) -> None:
         """Raise InputError if this sampler cannot do the work."""
@@ -43,18 +44,15 @@ class Ocean(Annealer):
     def sample(self, qubos: Qubos, start: np.ndarray | None, seed: Seed) -> Samples:
         sampler = self._create()
         accepted = _keywords_of(sampler)
-        step = _JOINED_COLUMNS if "beta_schedule" in accepted else 1
-        following, parts = self._following(accepted, qubos, start is not None), []
-        for columns in (slice(first, first + step) for first in range(0, len(qubos), step)):
-            part = qubos[columns]
-            rng = np.random.default_rng((*seed, part.index[0]))
-            bits = None if start is None else start[:, columns].T.ravel()
-            answer = sampler.sample(spin_model(part), **following, **self._starting(accepted, bits, rng))
+        following, found = self._following(accepted, qubos, start is not None), []
+        for column, place in enumerate(qubos.index):
+            bits = None if start is None else start[:, column]
+            starting = self._starting(accepted, bits, np.random.default_rng((*seed, place)))
+            answer = sampler.sample(spin_model(qubos[column : column + 1]), **following, **starting)
             reads = answer.record.sample[:, np.argsort(answer.variables)] > 0
-            reads = np.repeat(reads, answer.record.num_occurrences, axis=0)
-            parts.append(reads.view(np.uint8).reshape(len(reads), len(part), -1).transpose(0, 2, 1))
-        count = max(map(len, parts))  # a sampler of its own mind may return fewer reads for some columns
-        return best_of(qubos, np.concatenate([np.resize(p, (count, *p.shape[1:])) for p in parts], axis=2), start)
+            found.append(np.repeat(reads.view(np.uint8), answer.record.num_occurrences, axis=0))
+        shape = max(map(len, found)), qubos.rank  # a sampler may return fewer reads for some columns
+        return best_of(qubos, np.stack([np.resize(reads, shape) for reads in found], axis=2), start)
 
     def _create(self) -> dimod.Sampler:
         module, _, name = self.path.partition(":")
@@ -101,13 +99,36 @@ class Ocean(Annealer):
         return keywords | {"initial_states": (states, range(len(bits)))}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Neal(Annealer):
+    """dwave-neal's compiled annealer. Its Python wrapper holds the GIL for a third of a call, so it is left out."""
+
+    reads: int = 10
+    reversal: float = 0.4
+    sweeps: int = 100
+
+    def batch(self, k: int) -> int:
+        return 64
+
+    def sample(self, qubos: Qubos, start: np.ndarray | None, seed: Seed) -> Samples:
+        fields, couplers = spin_terms(qubos)
+        betas = inverse_temperatures(qubos, self.schedule(start is not None).fractions(self.sweeps))
+        shared = *(array.tolist() for array in couplers), 1, betas.tolist()  # it converts lists faster than arrays
+        spins = np.empty((len(qubos), self.reads, qubos.rank), np.int8)
+        bits = np.random.default_rng(seed).integers(2, size=spins.shape[1:]) if start is None else start.T[:, None]
+        spins[:] = np.where(bits, 1, -1)
+        for field, states, lot in zip(fields.tolist(), spins, uniform(qubos.index, *seed), strict=True):
+            states[:] = simulated_annealing(self.reads, field, *shared, int(lot * 2**31), states)[0]
+        return best_of(qubos, (spins > 0).view(np.uint8).transpose(1, 2, 0), start)
+
+
 def _keywords_of(sampler: dimod.Sampler) -> set[str]:
     """Ocean's own annealers take more than their `parameters` admit."""
     return {*sampler.parameters, *inspect.signature(sampler.sample).parameters}
 
 
 def flip_cost(qubos: Qubos) -> float:
-    """The unit of energy in `spin_model`."""
+    """The unit of energy in `spin_terms`."""
     lengths = qubos.gram.diagonal()
     return float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
 
@@ -116,14 +137,19 @@ def inverse_temperatures(qubos: Qubos, fractions: np.ndarray) -> np.ndarray:
     return 1 / (_COLDEST + temperatures(fractions, qubos.gram.diagonal().max() / flip_cost(qubos)))
 
 
-def spin_model(qubos: Qubos) -> dimod.BinaryQuadraticModel:
-    """The QUBOs side by side as one Ising model, in which bit i of column c is the spin c·k + i."""
-    k, unit = qubos.rank, flip_cost(qubos)
-    rows, columns = np.tril_indices(k, -1)
+def spin_terms(qubos: Qubos) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The QUBOs as Ising models: the fields (column, k), and the two ends and the strength of each shared coupler."""
+    unit, (rows, columns) = flip_cost(qubos), np.tril_indices(qubos.rank, -1)
     couplings = qubos.gram / (2 * unit)
     # A field stronger than all its couplings fixes its spin at any strength, and would waste a QPU's range.
     decisive = np.abs(couplings).sum(axis=1) + 1
     fields = np.clip(couplings.sum(axis=1) - qubos.targets.T / unit, -decisive, decisive)
-    offsets = k * np.arange(len(qubos))[:, None]
-    quadratic = (rows + offsets).ravel(), (columns + offsets).ravel(), np.tile(couplings[rows, columns], len(qubos))
-    return dimod.BinaryQuadraticModel.from_numpy_vectors(fields.ravel(), quadratic, 0.0, dimod.SPIN)
+    return fields, (rows, columns, couplings[rows, columns])
+
+
+def spin_model(qubos: Qubos) -> dimod.BinaryQuadraticModel:
+    """The QUBOs side by side as one Ising model, in which bit i of column c is the spin c·k + i."""
+    fields, (rows, columns, strengths) = spin_terms(qubos)
+    offsets = qubos.rank * np.arange(len(qubos))[:, None]
+    couplers = (rows + offsets).ravel(), (columns + offsets).ravel(), np.tile(strengths, len(qubos))
+    return dimod.BinaryQuadraticModel.from_numpy_vectors(fields.ravel(), couplers, 0.0, dimod.SPIN)

@@ -1,13 +1,18 @@
+from functools import partial
+
+import neal
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cubefactor.pipeline.settings.nbmf import OCEAN_SAMPLERS
+from cubefactor.tasks.draws import uniform
 from cubefactor.tasks.samplers.anneal import Anneal, Walker
 from cubefactor.tasks.samplers.auto import Auto
 from cubefactor.tasks.samplers.exact import Exact
-from cubefactor.tasks.samplers.ocean import Ocean
+from cubefactor.tasks.samplers.ocean import Neal, Ocean, inverse_temperatures, spin_model
+from cubefactor.tasks.samplers.schedule import Schedule
 from cubefactor.tasks.samplers.targets import branching_seconds, highs_seconds
 from tests.tasks.samplers.problems import least_misfits, misfits, mixtures, qubos_of
 
@@ -70,7 +75,8 @@ def test_a_search_that_runs_out_of_nodes_claims_only_what_it_proved():
     [
         (Anneal(reads=30), 0.95),
         (Auto(), 1),
-        (Ocean(path=OCEAN_SAMPLERS["neal"], reads=30), 0.8),
+        (Neal(reads=30), 0.8),
+        (Ocean(path="neal:SimulatedAnnealingSampler", reads=30), 0.8),
         (Ocean(path=OCEAN_SAMPLERS["path-integral"], reads=10), 0.5),
         (Ocean(path=OCEAN_SAMPLERS["tabu"], reads=2), 0.8),
         (Ocean(path="dimod:ExactSolver"), 1),
@@ -101,19 +107,30 @@ def test_auto_anneals_the_columns_that_it_cannot_prove():
     assert not start.any()
 
 
-@pytest.mark.parametrize("name", ["anneal", "neal", "path-integral"])
-def test_a_short_reversal_remembers_its_start_and_a_full_one_forgets_it(name):
+@pytest.mark.parametrize(
+    "kind", [Anneal, Neal, partial(Ocean, path="neal:Neal"), partial(Ocean, path=OCEAN_SAMPLERS["path-integral"])]
+)
+def test_a_short_reversal_remembers_its_start_and_a_full_one_forgets_it(kind):
     # Two wells of equal depth: the long row alone, or the two rows that add up to it.
     basis = np.array([[1.0, 1.0], [1.0, 0.0], [0.0, 1.0]])
     qubos, start = qubos_of(basis, np.ones((1, 2))), np.uint8([[1], [0], [0]])
 
     def stays(reversal):
-        options = {"reads": 1, "reversal": reversal, "sweeps": 50}
-        sampler = Anneal(**options) if name == "anneal" else Ocean(path=OCEAN_SAMPLERS[name], **options)
+        sampler = kind(reads=1, reversal=reversal, sweeps=50)
         return np.mean([(sampler.sample(qubos, start, (seed,)).codes == start).all() for seed in range(60)])
 
     assert stays(0.05) > 0.95
     assert 0.2 < stays(1) < 0.8
+
+
+def test_neal_gives_what_its_public_sampler_gives():
+    qubos, start = qubos_of(*mixtures(30, samples=5)), np.zeros((30, 5), np.uint8)
+    codes = Neal(reads=1, sweeps=10, reversal=0.7).sample(qubos, start, SEED).codes
+    betas = inverse_temperatures(qubos, Schedule.reverse(0.7, 10).fractions(10))
+    options = {"beta_schedule_type": "custom", "beta_schedule": betas, "initial_states": -np.ones((1, 30), np.int8)}
+    for column, lot in enumerate(uniform(qubos.index, *SEED)):
+        answer = neal.Neal().sample(spin_model(qubos[column : column + 1]), seed=int(lot * 2**31), **options)
+        np.testing.assert_array_equal(codes[:, column], answer.record.sample[0] > 0)
 
 
 def test_the_annealer_draws_from_the_boltzmann_distribution():
