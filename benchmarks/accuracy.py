@@ -25,6 +25,7 @@ from cubefactor.tasks.unmixing import recipes, search
 from cubefactor.tasks.unmixing.matching import unit_rows
 
 Row = list[Any]
+VERDICTS = "named", "not found", "unnamed"
 SNRS = 20, 30, 40, 50
 CONSTANTS = [
     *((recipes, "PURITY", window) for window in ((0.7, 0.9), (0.75, 0.9), (0.8, 0.9), (0.8, 0.95))),
@@ -99,7 +100,7 @@ def hysu_row(k: int) -> Row:
     result = unmix(open_cube(DATA / "unmixing/dlr_hysu/Full.tif"), k, library=library)
     scored = score(result, library)
     given = result["name"].values[scored.components]
-    verdicts = np.where(given == library["spectrum"].values, "named", np.where(given == "", "unnamed", "misnamed"))
+    verdicts = np.select([given == library["spectrum"].values, scored.angles > 0.2, given == ""], VERDICTS, "misnamed")
     return [k, *(f"{angle:.3f} {verdict}" for angle, verdict in zip(scored.angles, verdicts, strict=True))]
 
 

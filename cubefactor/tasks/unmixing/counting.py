@@ -15,6 +15,7 @@ _STARTS = 3
 _BATCH = 4  # candidates tried together; the search ends with a batch in which none earns its place
 _DISTINCT = 0.08  # radians from every mixture of the other endmembers
 _CLEAR_OF_NOISE = 2.0
+_BANDS_TO_TELL_NOISE = 16  # with fewer, a second material may pass for the noise of some bands
 
 
 class Candidate(NamedTuple):
@@ -42,7 +43,7 @@ def count_materials(search: Search) -> Count:
 
 
 def _count_simplex(search: Search, k: int, most: int) -> Count:
-    ks = range(max(k - 2, 1), min(k + 2, most) + 1)
+    ks = range(max(k - 2, 1), min(k + 2, most, len(search.pool.subspace.powers) - 1) + 1)
     # Candidates are judged on all of the signal, since what each one's own view leaves out is how they differ.
     whole, candidates = recipes.natural_view(search.pool, ks[-1]), []
     for other in ks:
@@ -76,7 +77,7 @@ def _ends_in_noise(search: Search, rank: int) -> bool:
     """Whether the powers fall off a cliff into the noise, or `rank` corners hold the pixels as well as noise allows."""
     subspace = search.pool.subspace
     if rank == 1 or not recipes.is_simplex(subspace, rank):
-        return rank == 1 and len(subspace.powers) > 4 * _BATCH
+        return rank == 1 and len(subspace.powers) > _BANDS_TO_TELL_NOISE
     if subspace.powers[rank - 1] > _CLEAR_OF_NOISE * subspace.ceiling:
         return True
     view = recipes.simplex_view(search.pool, rank)

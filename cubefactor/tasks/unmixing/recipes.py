@@ -19,7 +19,7 @@ PURITY = 0.75, 0.95  # a pixel counts towards a material from the first share of
 _START_PIXELS = 1500
 _FEWEST_PIXELS_A_FACE = 50
 _NOISE_PAST_A_FACE = 0.75  # the mean squared distance of pixels that noise has carried outside, in units of the noise
-_PLAIN = 10  # axes
+_PLAIN = 10  # axes over which the power of correlated noise falls by less than half
 _FEWEST_AXES, _SPARE_AXES = 16, 6
 _NEGLIGIBLE_NOISE = 0.003  # of the signal
 
@@ -73,12 +73,11 @@ def find_hull_corners(view: View, k: int, rng: np.random.Generator) -> np.ndarra
     """The corners of a simplex as far as its pixels show them: archetypes, from successive projections."""
     heights = np.maximum(view.points[:, 0], 1)
     flat = view.points / heights[:, None]  # on a plane, where brightness no longer matters
-    # Noise throws the direction of a dark pixel far out, so it has to be that much further out to be a seed.
-    centre = heights**2 @ flat / (heights**2).sum()
-    doubt = 4 * np.sqrt(k) / heights / np.maximum(row_lengths(flat - centre), 1e-12)
-    seeds = successive_projections(centre + (flat - centre) * np.maximum(1 - doubt, 0.1)[:, None], k)
-    rows = np.concatenate([seeds, _draw_for_simplex(view, rng)])
-    return _at_usual_brightness(view, find_archetypes(flat[rows], heights[rows] ** 2, np.arange(k)))
+    # The plane's extremes show dark materials but also the noise of dark pixels, so seeds are tried part way there too.
+    seeds = [successive_projections(points, k) for points in (flat, flat * np.sqrt(heights)[:, None])]
+    rows = np.concatenate([*seeds, _draw_for_simplex(view, rng)])
+    tries = [find_archetypes(flat[rows], heights[rows] ** 2, first + np.arange(k)) for first in (0, k)]
+    return _at_usual_brightness(view, min(tries, key=lambda vertices: cone_fit(view.points[rows], vertices)[1].sum()))
 
 
 def find_corners(view: View, k: int, rng: np.random.Generator) -> np.ndarray:
@@ -110,9 +109,8 @@ def _at_usual_brightness(view: View, vertices: np.ndarray) -> np.ndarray:
     normal = axes @ (mean @ axes / np.maximum(powers - 1, np.maximum(powers, 1) / 2))  # noise adds 1 to every power
     # Where brightness varies too much to tell, a vertex is not much brighter than it has been seen to be.
     seen = cone_fit(view.points, vertices)[0].max(axis=1)
-    return (
-        vertices / np.maximum(vertices @ normal / (mean @ normal), 0.25 / np.maximum(seen, 1e-3 * seen.max()))[:, None]
-    )
+    heights = np.maximum(vertices @ normal / (mean @ normal), 0.25 / np.maximum(seen, 1e-3 * seen.max()))
+    return vertices / heights[:, None]
 
 
 def find_centres(view: View, k: int, rng: np.random.Generator) -> np.ndarray:

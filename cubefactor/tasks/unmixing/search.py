@@ -35,39 +35,42 @@ class Search:
         self.pool, self._seed, self._mapper, self._starts = pool, seed, mapper, starts
 
     def find(self, k: int) -> Materials:
-        if recipes.is_simplex(self.pool.subspace, k):
-            view = recipes.simplex_view(self.pool, k)
-            starts = self.run(recipes.find_corners, view, [k], self._starts or _SIMPLEX_STARTS)[0]
-            # Each of them holds the pixels, so misfit cannot choose. The one that most agree with does.
-            vertices = _consensus(view, starts)
-            found = stability(view, vertices, [start.vertices for start in starts])
-            return Materials(view.spectra(vertices), found, True)
+        return self._find_simplex(k) if recipes.is_simplex(self.pool.subspace, k) else self._find_natural(k)
+
+    def _find_simplex(self, k: int) -> Materials:
+        view = recipes.simplex_view(self.pool, k)
+        starts = self.run(recipes.find_corners, view, [k], self._starts or _SIMPLEX_STARTS)[0]
+        attempts = [start.vertices for start in starts]
+        vertices = _consensus(view, attempts)  # all of them hold the pixels, so misfit cannot choose
+        return Materials(view.spectra(vertices), stability(view, vertices, attempts), True)
+
+    def _find_natural(self, k: int) -> Materials:
         view = recipes.natural_view(self.pool, k)
-        vertices, starts = self._settle(view, k)
-        found = stability(view, vertices, [start.vertices for start in starts])
+        vertices, attempts = self._settle(view, k)
         rare = rare_materials(view, vertices)[: k // 2]
         if len(rare):  # they take the places of endmembers that only describe how others vary, if there are such
-            common, starts = self._settle(view, k - len(rare))
+            common, fewer = self._settle(view, k - len(rare))
             both = np.vstack([common, rare])
             if recipes.mean_misfit(view, both) < 2 * recipes.mean_misfit(view, vertices):
-                completed = [np.vstack([start.vertices, rare_materials(view, start.vertices)]) for start in starts]
-                vertices, found = both, stability(view, both, completed)
+                vertices, attempts = both, [np.vstack([one, rare_materials(view, one)]) for one in fewer]
         members = recipes.membership(view, vertices) * self.pool.trust
         spectra = members @ self.pool.pixels / members.sum(axis=1, keepdims=True)
-        return Materials(spectra, found, False)
+        return Materials(spectra, stability(view, vertices, attempts), False)
 
-    def _settle(self, view: View, k: int) -> tuple[np.ndarray, list[Start]]:
+    def _settle(self, view: View, k: int) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The consensus of the best starts, and the vertices of all."""
         starts = self.run(recipes.find_centres, view, [k], self._starts or _NATURAL_STARTS)[0]
         least = min(start.misfit for start in starts)
-        return _consensus(view, [start for start in starts if start.misfit <= _TIE * least]), starts
+        best = [start.vertices for start in starts if start.misfit <= _TIE * least]
+        return _consensus(view, best), [start.vertices for start in starts]
 
     def run(self, recipe: Callable[..., np.ndarray], view: View, ks: Iterable[int], count: int) -> list[list[Start]]:
         """`count` starts for each of `ks`, as parallel tasks."""
-        done = self._mapper(run_start, [(self._seed, k, number) for k in ks for number in range(count)], recipe, view)
+        done = self._mapper(_run_start, [(self._seed, k, number) for k in ks for number in range(count)], recipe, view)
         return [done[first : first + count] for first in range(0, len(done), count)]
 
 
-def run_start(key: tuple[int, int, int], recipe: Callable[..., np.ndarray], view: View) -> Start:
+def _run_start(key: tuple[int, int, int], recipe: Callable[..., np.ndarray], view: View) -> Start:
     vertices = recipe(view, key[1], np.random.default_rng(key))
     return Start(vertices, recipes.mean_misfit(view, vertices))
 
@@ -96,13 +99,14 @@ def _worst_pixels(view: View, misfits: np.ndarray) -> np.ndarray:
     return order[: max(np.searchsorted(np.cumsum(view.weights[order]), _RAREST * total), fewest_pixels(total))]
 
 
-def _consensus(view: View, starts: list[Start]) -> np.ndarray:
-    """The most central start, with each vertex averaged over the starts that found it too."""
-    count, k = len(starts), len(starts[0].vertices)
-    spectra = view.spectra(np.vstack([start.vertices for start in starts]))
-    nearest = np.nan_to_num(spectral_angles(spectra, spectra)).reshape(count, k, count, k).min(axis=3).sum(axis=1)
-    central = starts[int(np.argmin((nearest + nearest.T).sum(axis=1)))].vertices
-    found, agreed = map(np.array, zip(*(_counterparts(view, central, start.vertices) for start in starts), strict=True))
+def _consensus(view: View, attempts: list[np.ndarray]) -> np.ndarray:
+    """The most central attempt, with each vertex averaged over the attempts that found it too."""
+    spectra = [view.spectra(one) for one in attempts]
+    everything = np.vstack(spectra)
+    tables = (np.nan_to_num(spectral_angles(everything, one)) for one in spectra)
+    distances = np.array([table.min(axis=1).reshape(len(attempts), -1).sum(axis=1) for table in tables])
+    central = attempts[int(np.argmin((distances + distances.T).sum(axis=1)))]
+    found, agreed = map(np.array, zip(*(_counterparts(view, central, one) for one in attempts), strict=True))
     return np.einsum("sk,skd->kd", agreed / agreed.sum(axis=0), found)
 
 
