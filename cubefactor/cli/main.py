@@ -33,7 +33,7 @@ class _Commands(click.Group):
         except (OSError, MemoryError) as error:
             message, status = f"Error: {str(error) or 'out of memory; lower --memory-limit'}", 1
         except _Signalled as error:
-            message, status = "Interrupted. Repeat the command to resume.", 128 + error.args[0]
+            message, status = "Interrupted. A job resumes when its command is repeated.", 128 + error.args[0]
         if context.meta.get("log") == "json":
             with showing_log("json"):
                 logging.getLogger("cubefactor").error("%s", message)

@@ -5,11 +5,15 @@ import re
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from glob import has_magic
+from itertools import islice
 from typing import NamedTuple
 
 from cubefactor.errors import CubefactorError, InputError, StoppedError
 from cubefactor.io import files
+from cubefactor.io.envi import data_beside
+from cubefactor.io.envi_header import Header
 from cubefactor.pipeline.engine import Engine
 from cubefactor.pipeline.jobs import Scene, open_scene, run_job
 from cubefactor.pipeline.outputs import Renderer
@@ -19,7 +23,6 @@ from cubefactor.pipeline.settings.jobs import Job
 
 MAX_SCENES = 100_000
 _SMALL_SCENE_BYTES = 128 * 2**20  # up to here, one task a scene beats one task a block
-_SIDECARS = (".hdr", ".xml", ".json", ".ovr")
 
 
 class Entry(NamedTuple):
@@ -52,9 +55,11 @@ def is_batch(job: Job) -> bool:
 
 def entries(job: Job) -> list[Entry]:
     """Each scene and its folder. A folder is named after its file, and never passes from one input to another."""
-    found = list(dict.fromkeys(url for path in job.input for url in _expand(path, files.locate(job.output))))
-    beside = {url.removesuffix(files.suffix_of(url)) for url in found if not url.lower().endswith(_SIDECARS)} | {*found}
-    urls = [url for url in found if not (url.lower().endswith(_SIDECARS) and _described(url) in beside)]
+    found = list(dict.fromkeys(url for path in job.input for url in _expand(path, job.output)))
+    everything = set(found)
+    urls = [url for url in found if _described_by(url) not in everything]
+    if twins := [name for name, count in Counter(map(files.shown, urls)).items() if count > 1]:
+        raise InputError(f"several inputs are {twins[0]} but for their query, so their results could not be told apart")
     if not 0 < len(urls) <= MAX_SCENES:
         raise InputError(
             f"{', '.join(map(files.shown, job.input[:3]))} gives {len(urls):,} scenes, not 1 to {MAX_SCENES:,}"
@@ -86,9 +91,20 @@ def _expand(path: str, output: str) -> list[str]:
     return sorted(wanted, key=files.natural_order)
 
 
-def _described(sidecar: str) -> str:
-    """The name, with or without its suffix, of the data that a sidecar would describe."""
-    return re.sub(r"(\.aux)?\.\w+$", "", sidecar)
+def _described_by(url: str) -> str | None:
+    """The data file, if `url` is its sidecar."""
+    if files.suffix_of(url) == ".hdr":
+        with suppress(InputError):  # it fails again, by name, when its turn comes
+            return data_beside(Header.read(url))
+    sidecar = re.fullmatch(r"(.*)\.(aux\.xml|ovr)", url)
+    return sidecar[1] if sidecar else None
+
+
+def first_present(listed: Sequence[Entry]) -> list[str]:
+    """One local input that exists, to try the workers with."""
+    return list(
+        islice((entry.input for entry in listed if not files.is_remote(entry.input) and files.is_file(entry.input)), 1)
+    )
 
 
 def _owner(folder: str) -> str | None:
@@ -100,11 +116,11 @@ def run_batch(listed: Sequence[Entry], job: Job, runtime: Runtime, render: Rende
     if job.together:
         return _run_together(listed, job, runtime, render)
     rows: list[Row | None] = [None] * len(listed)
-    threads = runtime.engine.threads
-    if 1 < threads <= len(listed):
+    threads = min(runtime.engine.threads, len(listed))
+    if threads > 1:
         alone = Runtime(Engine("sync"), runtime.budget.share(threads), quiet=True)
         rows = runtime.engine.map(
-            _run_entry, listed, job, alone, render, min(_SMALL_SCENE_BYTES, alone.budget.free // 4)
+            _run_entry, listed, job, alone, render, min(_SMALL_SCENE_BYTES, alone.budget.free // 4), skip_killers=True
         )
     return [row or _run_entry(entry, job, runtime, render) for row, entry in zip(rows, listed, strict=True)]  # type: ignore[misc]
 

@@ -7,6 +7,7 @@ appears in one step and makes the checkpoint count. Only then is the previous on
 import hashlib
 import io
 import time
+from threading import Timer
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
@@ -21,6 +22,7 @@ from cubefactor.pipeline.states import States, remove
 
 FORMAT_VERSION = 1
 _MOST_OF_THE_TIME = 0.03
+_EXIT_SECONDS = 10
 _LONGEST_LINEAGE = 25  # rounds whose tasks a cluster's scheduler must remember
 
 
@@ -108,8 +110,17 @@ class Checkpoints:
         return progress
 
     def keep_on_exit(self, progress: Progress) -> None:
-        if self._runtime.workspace and progress.iteration > self._kept:
-            self._keep(progress, None if self._runtime.engine.client else Engine("sync"))  # the pool may still be busy
+        client = self._runtime.engine.client
+        if not self._runtime.workspace or progress.iteration == self._kept:
+            return
+        deadline = Timer(_EXIT_SECONDS, client.close if client else bool)  # the signal may have ended the workers too
+        deadline.start()
+        try:
+            self._keep(progress, None if client else Engine("sync"))  # the pool of threads may still be busy
+        except Exception:
+            log.warning("No last checkpoint could be written; the job will resume from an earlier one")
+        finally:
+            deadline.cancel()
 
     def _keep(self, progress: Progress, engine: Engine | None = None) -> Progress:
         began, folder = time.monotonic(), self._folder(progress.iteration)

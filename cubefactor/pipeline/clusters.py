@@ -3,8 +3,10 @@
 import logging
 import math
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from threading import Event, Thread
 from typing import Any
 
 import dask
@@ -13,6 +15,7 @@ from dask.system import CPU_COUNT
 
 import cubefactor
 from cubefactor.errors import CubefactorError, InputError
+from cubefactor.io.files import shown
 from cubefactor.pipeline.engine import Engine
 from cubefactor.pipeline.memory import Budget, block_bytes
 from cubefactor.pipeline.runtime import Runtime, current_runtime, log, single_threaded_blas
@@ -20,6 +23,8 @@ from cubefactor.pipeline.settings.base import FitSettings
 from cubefactor.pipeline.settings.jobs import Running
 
 LOOPBACK = "127.0.0.1"
+_GRACE_SECONDS = 120  # for the other queued workers, once the first has come
+_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"  # so that they can save a checkpoint
 _QUEUES = {"htcondor": "HTCondorCluster", "moab": "MoabCluster"}
 
 
@@ -43,17 +48,28 @@ def cluster_runtime(running: Running, settings: FitSettings) -> Iterator[Runtime
             stack.enter_context(dask.config.set(num_workers=running.workers or max(min(CPU_COUNT, affordable // 2), 1)))
             runtime = current_runtime(memory_limit)
         if runtime.engine.client:
-            stack.enter_context(_explaining_losses())
+            stack.enter_context(_watching(runtime.engine.client, running.worker_timeout))
             _require_same_version(runtime.engine.client)
         yield runtime
 
 
 @contextmanager
-def _explaining_losses() -> Iterator[None]:
+def _watching(client: Any, timeout: float) -> Iterator[None]:
+    """Dask waits for ever for workers that are gone. Close the client instead, and put its errors into words."""
     from distributed import CancelledError, KilledWorker
     from distributed.client import ClosedClientError
     from distributed.comm import CommClosedError
 
+    def watch() -> None:
+        seen = time.monotonic()
+        with suppress(Exception):  # the scheduler is gone, which the job will find by itself
+            while not finished.wait(min(timeout, 5)):
+                seen = time.monotonic() if client.nthreads() else seen
+                if time.monotonic() - seen > timeout:
+                    client.close()
+
+    finished = Event()
+    Thread(target=watch, daemon=True).start()
     try:
         yield
     except KilledWorker as error:
@@ -61,7 +77,11 @@ def _explaining_losses() -> Iterator[None]:
             f"workers keep dying on {error.task}, perhaps for lack of memory: see their logs"
         ) from None
     except (CancelledError, ClosedClientError, CommClosedError):
-        raise CubefactorError("the cluster was lost. Repeat the command to resume") from None
+        raise CubefactorError(
+            "the cluster's scheduler, or all its workers, were lost. Repeat the command to resume"
+        ) from None
+    finally:
+        finished.set()
 
 
 def require_visible(runtime: Runtime, urls: list[str]) -> None:
@@ -70,7 +90,7 @@ def require_visible(runtime: Runtime, urls: list[str]) -> None:
         for worker, unseen in runtime.engine.client.run(_unseen, urls).items():
             if unseen:
                 raise InputError(
-                    f"the worker {worker} cannot see {unseen[0]}: use a shared filesystem or an object store"
+                    f"the worker {worker} cannot see {shown(unseen[0])}: use a shared filesystem or an object store"
                 )
 
 
@@ -113,6 +133,7 @@ def _start_processes(running: Running, workers: int) -> Iterator[Any]:
             dashboard_address=_dashboard_address(running),
             scheduler_kwargs={"dashboard": bool(running.dashboard)},
             memory_limit=0,  # the job's own plan keeps to the budget
+            preload=[_IGNORE_CTRL_C],
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster) as client,
@@ -153,6 +174,8 @@ def queue_cluster(running: Running) -> Any:
     reachable = {"interface", "host"} & {*scheduler, *configured.get("scheduler-options", {}), *options}
     if not reachable and not configured.get("interface"):
         scheduler["host"] = LOOPBACK
+    own = options.get("worker_extra_args") or configured.get("worker-extra-args") or []
+    options["worker_extra_args"] = ["--dashboard-address", f"{LOOPBACK}:0", *own]
     try:
         return getattr(dask_jobqueue, _QUEUES.get(name, f"{name.upper()}Cluster"))(
             scheduler_options=scheduler, **options
@@ -168,7 +191,8 @@ def _queue(running: Running, stack: ExitStack) -> Any:
     submit = cluster.job_cls.submit_command.split()[0]
     if not shutil.which(submit):
         raise InputError(f"jobqueue = {running.jobqueue!r}, but this machine has no {submit} command")
-    cluster.scale(running.workers or 1)
+    jobs = math.ceil((running.workers or 1) / cluster._dummy_job.worker_processes)
+    cluster.adapt(minimum_jobs=jobs, maximum_jobs=jobs)  # which also replaces workers that reach their time limit
     return Client(cluster)
 
 
@@ -181,3 +205,6 @@ def _await_workers(client: Any, running: Running) -> None:
     except TimeoutError:
         hint = " Workers on other nodes need jobqueue_options.interface, such as ib0." if running.jobqueue else ""
         raise CubefactorError(f"no worker came within {running.worker_timeout:g} s.{hint}") from None
+    if running.jobqueue and running.workers:  # memory and tasks are planned once, for the workers that are there
+        with suppress(TimeoutError):
+            client.wait_for_workers(running.workers, timeout=_GRACE_SECONDS)

@@ -41,13 +41,23 @@ class Engine:
         fetched = iter(self.client.gather(futures) if futures else ())
         return [item.value if isinstance(item, DataNode) else next(fetched) for item in held]
 
-    def map(self, function: Callable[..., Any], items: Iterable[Any], *shared: Any) -> list[Any]:
-        """[function(item, *shared) for item in items], as parallel tasks. `shared` travels once."""
+    def map(
+        self, function: Callable[..., Any], items: Iterable[Any], *shared: Any, skip_killers: bool = False
+    ) -> list[Any]:
+        """[function(item, *shared) for item in items], as parallel tasks. `shared` travels once.
+
+        With `skip_killers`, a task on which workers keep dying gives None.
+        """
         name = task_name(function)
         common = DataNode(f"shared-{name}", shared)
         tasks = [Task((name, i), _call, function, item, TaskRef(common.key)) for i, item in enumerate(items)]
         graph = {node.key: node for node in (common, *tasks)}
-        return self.gather(self.hold(graph, [task.key for task in tasks]))
+        held: list[Any] = self.hold(graph, [task.key for task in tasks])
+        if skip_killers and self.client:
+            from distributed import KilledWorker
+
+            held = [DataNode(None, None) if isinstance(future.exception(), KilledWorker) else future for future in held]
+        return self.gather(held)
 
     def compute(self, *collections: Any) -> tuple[Any, ...]:
         return dask.compute(*collections, scheduler=self._get)

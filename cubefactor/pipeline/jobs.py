@@ -45,7 +45,7 @@ def job_module(job: Job) -> Any:
 def identity(scenes: Sequence[Scene], job: Job) -> str:
     """A digest of all that shapes the result: the inputs, how they are read, the settings and the files they name."""
     settings = job.fit.shaping()
-    named = [files.locate(path) for key in job.fit.path_keys() if isinstance(path := settings.get(key), str)]
+    named = [getattr(job, key) for key in job.fit.path_keys() if key in settings]
     reading = job.model_dump(mode="json", include=set(Reading.model_fields) - {"mask"}, exclude_none=True)
     settings = {key: value for key, value in settings.items() if key not in job.fit.path_keys()}
     facts = job.name, settings, reading, [fingerprint(scene.array) for scene in scenes], named and files.stamp(named)

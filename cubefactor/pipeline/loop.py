@@ -42,6 +42,7 @@ def has_settled(errors: list[float], tol: float) -> bool:
 def iterate(method: Method, matrix: Matrix, *, max_iter: int, tol: float) -> Fit:
     """Run `method` from its start, or from the job's checkpoint. An interruption leaves a checkpoint."""
     runtime = matrix.runtime
+    quiet = runtime.quiet or max_iter == 1
     checkpoints = Checkpoints(matrix)
     with runtime.stage("start"):
         progress = checkpoints.resume(method.model_type) or Progress(*method.start(), {"error": []}, 0)
@@ -51,7 +52,7 @@ def iterate(method: Method, matrix: Matrix, *, max_iter: int, tol: float) -> Fit
             while progress.iteration < max_iter and not has_settled(progress.history["error"], tol):
                 progress = progress.after(*method.advance(progress.model, progress.states))
                 pace = (time.perf_counter() - began) / (progress.iteration - first)
-                if not runtime.quiet:
+                if not quiet:
                     _announce(progress, max_iter, pace)
                 progress = checkpoints.keep_if_due(progress)
         except (KeyboardInterrupt, StoppedError):
@@ -59,7 +60,7 @@ def iterate(method: Method, matrix: Matrix, *, max_iter: int, tol: float) -> Fit
             raise
     settled = has_settled(progress.history["error"], tol)
     reason = f"the error changed by less than {tol:g}" if settled else "that is the limit"
-    if not runtime.quiet:
+    if not quiet:
         log.info("Stopped after %d iteration(s): %s", progress.iteration, reason)
     return Fit(progress.model, progress.states, progress.history, "tol" if settled else "max_iter")
 

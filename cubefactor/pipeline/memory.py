@@ -33,11 +33,12 @@ class Budget(NamedTuple):
 
     @classmethod
     def of_cluster(cls, client: Any, limit: int | None) -> "Budget":
+        """The workers' own limits. `limit`, which is for this machine, serves only if they have none."""
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         if not workers or not all(worker["memory_limit"] for worker in workers):
             return cls.of_machine(limit)
         total = sum(worker["memory_limit"] for worker in workers)
-        return cls(limit or total, int(_WORKER_SHARE * min(limit or total, total)))
+        return cls(total, int(_WORKER_SHARE * total))
 
     def share(self, parts: int) -> "Budget":
         return self._replace(free=self.free // parts)

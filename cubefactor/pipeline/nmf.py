@@ -1,5 +1,6 @@
 """The `nmf` job: data ≈ coefficientsᵀ · basis, with both nonnegative."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
@@ -26,6 +27,7 @@ from cubefactor.pipeline.sources import Data, Source
 from cubefactor.tasks.products import squared_residuals
 
 METHODS: dict[str, type[NmfMethod]] = {"hals": Hals, "pnmf": Pnmf, "papnmf": Papnmf}
+_MOST_ROUNDS_IN_A_TASK = 2000  # such a task takes seconds, since it can be neither stopped nor resumed
 
 
 def nmf(
@@ -61,20 +63,23 @@ def fit(scenes: Sequence[Data], settings: NmfSettings, runtime: Runtime, init: A
     """One result for each of `scenes`, which share a basis."""
     sources = [Source.of(scene) for scene in scenes]
     require_rank(settings.k, sum(source.samples for source in sources), int(sources[0].good.sum()))
-    if runtime.engine.threads > 1 and not settings.block_size and _fits_in_one_block(sources):
-        if runtime.engine.client:  # a trip through the scheduler takes longer than a round
-            task = dask.delayed(_fit_here)(scenes, settings, replace(runtime, engine=Engine("sync")), init)
+    max_iter = settings.max_iter or DEFAULT_MAX_ITER
+    if not settings.block_size and _fits_in_one_block(sources):
+        if not runtime.engine.client:
+            runtime = replace(runtime, engine=Engine("sync"))
+        elif max_iter <= _MOST_ROUNDS_IN_A_TASK:  # a trip through the scheduler takes longer than a round
+            alone = replace(runtime, engine=Engine("sync"), checkpoint_seconds=math.inf)
+            task = dask.delayed(_fit_here)(scenes, settings, alone, init)
             results, timings, previews = runtime.engine.compute(task)[0]
             runtime.timings |= timings
             runtime.previews[:] = previews
             return results
-        runtime = replace(runtime, engine=Engine("sync"))
 
     matrix = Matrix(sources, settings, demand(settings), runtime)
     require_rank(settings.k, matrix.samples, matrix.features)
     method = METHODS[settings.method](matrix, settings, None if init is None else _given(init, matrix, settings.k))
     tol = method.default_tol if settings.tol is None else settings.tol
-    done = iterate(method, matrix, max_iter=settings.max_iter or DEFAULT_MAX_ITER, tol=tol)
+    done = iterate(method, matrix, max_iter=max_iter, tol=tol)
 
     with runtime.stage("maps"):
         basis = done.model.basis * method.unit

@@ -74,7 +74,7 @@ def describe_run(result: xr.Dataset, scene: xr.DataArray, job: Job, runtime: Run
     return {
         "cubefactor_format": result.attrs["cubefactor_format"],
         "job": job.name,
-        "settings": job.public(),
+        "settings": job.recorded(),
         "versions": {"cubefactor": cubefactor.__version__, "python": platform.python_version(), **libraries},
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "stop_reason": result.attrs["stop_reason"],

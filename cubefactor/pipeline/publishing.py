@@ -10,10 +10,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import uuid4
 
-import fsspec
-from fsspec.implementations.local import LocalFileSystem
-
-from cubefactor.errors import InputError
+from cubefactor.errors import InputError, OutputBusyError
+from cubefactor.io import files
 from cubefactor.pipeline.locks import locked
 
 RUN, REPORT, STORE, OVERVIEW = "run.json", "report.html", "result.zarr", "overview.npz"
@@ -28,13 +26,14 @@ def _encode(record: dict[str, Any]) -> bytes:
 
 class Output:
     def __init__(self, url: str) -> None:
+        self.url = files.locate(url).rstrip("/")
+        if "::" in self.url or files.shown(self.url) != self.url:
+            raise InputError(f"the output {files.shown(self.url)} cannot hold `::`, a query or a password")
         try:
-            self.filesystem, self.path = fsspec.url_to_fs(url)
+            self.filesystem, self.path = files.filesystem(self.url)
         except (ValueError, ImportError) as error:
-            raise InputError(f"cannot use the output {url}: {error}") from None
-        self.path = self.path.rstrip("/")
-        self._local = isinstance(self.filesystem, LocalFileSystem)
-        self.url = self.path if self._local else url.rstrip("/")
+            raise InputError(f"cannot use the output {self.url}: {error}") from None
+        self._local = not files.is_remote(self.url)
         self.workspace = f"{self.url}/.cubefactor"
         self._work = f"{self.path}/.cubefactor"
 
@@ -64,11 +63,12 @@ class Output:
         except (FileExistsError, NotADirectoryError):
             raise InputError(f"the output {self.url} must be a folder, but there is a file in its place") from None
         try:
-            with locked(self.filesystem, self.path):
+            with locked(self.filesystem, self.path) as self._confirm_lock:
                 try:
                     yield
                 finally:
-                    with suppress(OSError):  # an abandoned task may still be writing; the next run tidies up
+                    with suppress(OSError, OutputBusyError):  # whoever comes next tidies up
+                        self._confirm_lock()
                         self._tidy()
         finally:
             if self._local and not existed:
@@ -100,6 +100,7 @@ class Output:
         return f"{self.workspace}/{name}"
 
     def publish(self, draft_url: str, record: dict[str, Any]) -> None:
+        self._confirm_lock()
         draft = f"{self._work}/{draft_url.rsplit('/', 1)[-1]}"
         self._write(f"{draft}/{RUN}", _encode(record))
         self._exchange(draft)
@@ -128,9 +129,9 @@ class Output:
             if filesystem.lexists(source):
                 filesystem.mv(source, target)
             return
-        files = filesystem.find(source)
-        metadata = [path for path in files if path.rsplit("/", 1)[-1].startswith(".z")]
-        groups = [group for group in (sorted(set(files) - set(metadata)), metadata) if group]
+        found = filesystem.find(source)
+        metadata = [path for path in found if path.rsplit("/", 1)[-1].startswith(".z")]
+        groups = [group for group in (sorted(set(found) - set(metadata)), metadata) if group]
         for group in groups if target else ():
             filesystem.copy(group, [f"{target}{path.removeprefix(source)}" for path in group])
         for group in reversed(groups):

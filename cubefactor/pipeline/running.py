@@ -9,13 +9,15 @@ from cubefactor.errors import CubefactorError, InputError
 from cubefactor.io import files
 from cubefactor.io.stores import open_result, write_table
 from cubefactor.pipeline import batch
-from cubefactor.pipeline.clusters import cluster_runtime
+from cubefactor.pipeline.clusters import cluster_runtime, require_visible
 from cubefactor.pipeline.info import describe_plan
 from cubefactor.pipeline.jobs import Scene, identity, is_current, job_module, open_scene, run_job
+from cubefactor.pipeline.nmf import require_rank
 from cubefactor.pipeline.outputs import Renderer, file_names, read_overview
 from cubefactor.pipeline.overview import Overview
 from cubefactor.pipeline.publishing import REPORT, Output
 from cubefactor.pipeline.settings.jobs import Job
+from cubefactor.pipeline.sources import Source
 
 SUMMARY, INDEX = "summary.csv", "index.html"
 
@@ -30,7 +32,7 @@ class Pages(NamedTuple):
 
 def execute(job: Job, pages: Pages | None) -> list[batch.Row]:
     """Run `job`. A batch returns its summary; a single scene returns no rows, and raises what goes wrong."""
-    render = pages.render if pages else None
+    job, render = job.located(), pages.render if pages else None
     if not batch.is_batch(job):
         scene = Scene(open_scene(job.input[0], job), job.output)  # before any cluster is started for it
         with cluster_runtime(job, job.fit) as runtime:
@@ -43,6 +45,7 @@ def execute(job: Job, pages: Pages | None) -> list[batch.Row]:
         if getattr(job, "sampler", None) == "dwave" and not getattr(job, "qpu_ledger", None):
             job = job.model_copy(update={"qpu_ledger": f"{output.url}/qpu.sqlite"})  # one budget for all the scenes
         with cluster_runtime(job, job.fit) as runtime:
+            require_visible(runtime, [f"{output.new_draft()}/.keep", *batch.first_present(listed)])
             rows = batch.run_batch(listed, job, runtime, render)
         write_table([row._asdict() for row in rows], f"{output.url}/{SUMMARY}")
         if pages:
@@ -53,6 +56,7 @@ def execute(job: Job, pages: Pages | None) -> list[batch.Row]:
 
 def rehearse(job: Job) -> dict[str, Any]:
     """What `execute` would do. Inputs are opened but not read, and nothing is written or started."""
+    job = job.located()
     many, settings = batch.is_batch(job), job.fit
     planned = []
     for entry in batch.entries(job) if many else [batch.Entry(job.input[0], "")]:
@@ -62,7 +66,10 @@ def rehearse(job: Job) -> dict[str, Any]:
             scene = Scene(open_scene(entry.input, job), output.url)
             names = file_names(job, scene.array)
             output.require_room(names, overwrite=many or job.overwrite)
-            current = many and not job.overwrite and is_current(output.run(), identity([scene], job), names)
+            current = is_current(output.run(), identity([scene], job), names) and not job.overwrite
+            if job.name != "nbmf":  # whose bits may outnumber the bands
+                source = Source.of(scene.array)
+                require_rank(settings.k or 1, source.samples, int(source.good.sum()))
             plan = describe_plan(scene.array, settings, job_module(job).demand(settings), job.workers or CPU_COUNT)
             facts |= {"action": "skip" if current else "run", "shape": list(scene.array.shape), **plan}
         except InputError as error:
@@ -70,7 +77,7 @@ def rehearse(job: Job) -> dict[str, Any]:
                 raise
             facts |= {"action": "fail", "reason": str(error)}
         planned.append(facts)
-    return {"job": job.name, "settings": job.public(), "scenes": planned}
+    return {"job": job.name, "settings": job.recorded(), "scenes": planned}
 
 
 def rewrite_report(folder: str, pages: Pages) -> str:

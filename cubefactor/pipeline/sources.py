@@ -1,5 +1,6 @@
 """The three kinds of input, seen alike: a grid of samples with features along the last axis."""
 
+import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -49,12 +50,15 @@ def _label(data: Any) -> xr.DataArray:
         array = data
     elif isinstance(data, da.Array):
         array = xr.DataArray(data.compute_chunk_sizes() if np.isnan(data.size) else data)
-    elif isinstance(data, np.ndarray | list | tuple) or hasattr(data, "__array__"):
-        array = xr.DataArray(data if np.ma.isMaskedArray(data) else np.asarray(data))
+    elif isinstance(data, str | os.PathLike):
+        raise InputError("the data must be an array, not a path: open_cube and open_images read files")
     else:
-        raise InputError(
-            f"the data must be an array, not a {type(data).__name__}: open_cube and open_images read files"
-        )
+        try:
+            array = xr.DataArray(data if np.ma.isMaskedArray(data) else np.asarray(data))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"the data must be one rectangular array, which this {type(data).__name__} is not"
+            ) from None
     if array.ndim not in (2, 3):
         raise InputError(f"the data must be (y, x, band) or (sample, feature), but its shape is {array.shape}")
     for names in ("y", "x", "band"), ("image", "y", "x"), ("sample", "feature"):

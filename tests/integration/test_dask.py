@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -97,3 +98,26 @@ def test_a_local_cluster_listens_only_on_loopback_and_dies_with_the_job(start, s
             return member.status() != psutil.STATUS_ZOMBIE
 
     wait_until(lambda: not any(map(is_alive, family)), 30)
+
+
+def test_ctrl_c_reaches_a_whole_local_cluster_and_still_leaves_a_checkpoint(start, scene, tmp_path):
+    job = "nmf", scene, *BLOCKS, "--max-iter", 100_000, "--tol", 0, "-o", tmp_path / "out", "--processes"
+    running = start(sys.executable, "-m", "cubefactor", *job)
+    wait_until(lambda: any(tmp_path.glob("out/.cubefactor/checkpoint/*/model.npz")))
+    os.killpg(running.pid, signal.SIGINT)
+    assert running.wait(20) == 130
+    log = next(tmp_path.glob("*.log")).read_text()
+    assert "Traceback" not in log
+    assert "No last checkpoint" not in log
+
+
+def test_a_job_that_loses_every_worker_ends(dask_cluster, start, scene, tmp_path):
+    file, add_worker = dask_cluster()
+    worker = add_worker()
+    await_workers(file, 1)
+    job = "nmf", scene, *BLOCKS, "--max-iter", 100_000, "--tol", 0, "-o", tmp_path / "out", "--scheduler-file", file
+    running = start(sys.executable, "-m", "cubefactor", *job, "--worker-timeout", 2)
+    wait_until(lambda: any(tmp_path.glob("out/.cubefactor/checkpoint/*/model.npz")))
+    worker.kill()
+    assert running.wait(60) == 1
+    assert "Repeat the command" in next(tmp_path.glob("2-*.log")).read_text().splitlines()[-1]

@@ -91,3 +91,20 @@ def test_an_empty_glob_or_a_foreign_index_is_refused(command, tmp_path):
     (tmp_path / "index.html").write_text("mine")
     command("nmf", tmp_path / "*.npy", "-k", 2, "-o", tmp_path, "--overwrite", status=2)
     assert (tmp_path / "index.html").read_text() == "mine"
+
+
+def test_relative_paths_mean_the_same_to_workers_in_other_folders(command, tmp_path, monkeypatch, cluster):
+    for seed in range(2):
+        save(tmp_path / f"{seed}.npy", seed)
+    monkeypatch.chdir(tmp_path)
+    with Client(cluster):
+        command("nmf", "*.npy", "-k", 2, "-o", "out", "--no-report")
+    assert len(list(tmp_path.glob("out/*/run.json"))) == 2
+
+
+def test_a_header_is_a_scene_of_its_own_beside_an_unrelated_file(command, tmp_path):
+    for name in "scene.hdr", "other/scene.tif":
+        command("simulate", tmp_path / name, "--height", 8, "--width", 8)
+    (tmp_path / "other/scene.tif").rename(tmp_path / "scene.tif")
+    command("nmf", tmp_path / "scene.[ht]?[rf]", "-k", 2, "-o", tmp_path / "out", "--no-report")
+    assert len(list(tmp_path.glob("out/*/run.json"))) == 2

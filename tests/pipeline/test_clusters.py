@@ -10,7 +10,10 @@ def test_a_queued_worker_is_sent_to_a_scheduler_on_loopback(queue, directive):
     with queue_cluster(Running.parse({"jobqueue": queue, "jobqueue_options": options})) as cluster:
         script = cluster.job_script()
         listening = [socket.getsockname()[0] for socket in cluster.scheduler.http_server._sockets.values()]
-    assert all(part in script for part in (directive, "02:00:00", "--nthreads 4", "tcp://127.0.0.1:"))
+    assert all(
+        part in script
+        for part in (directive, "02:00:00", "--nthreads 4", "--dashboard-address 127.0.0.1:0", "tcp://127.0.0.1:")
+    )
     assert listening == ["127.0.0.1"]
 
 

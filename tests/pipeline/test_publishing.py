@@ -109,6 +109,32 @@ def test_a_second_run_is_told_that_the_output_is_busy(run, tmp_path):
     run(2)
 
 
+def test_a_filesystem_without_locks_gets_a_lease(run, tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    with Output(str(tmp_path / "out")).claimed():
+        run(2, status=4)
+    run(2)
+    assert not list(tmp_path.glob("out/.cubefactor*"))
+
+
+def test_a_run_whose_lease_has_passed_to_another_publishes_nothing():
+    output = Output("memory://results/overtaken")
+    with output.claimed():
+        draft = output.new_draft()
+        output.filesystem.pipe_file(f"{output.path}/{locks.LEASE_NAME}", b'{"token": "theirs"}')
+        with pytest.raises(OutputBusyError):
+            output.publish(draft, {})
+    assert output.holds([locks.LEASE_NAME])
+
+
+@pytest.mark.parametrize("output", ["", "a::b", "s3://me:secret@bucket/out"])
+def test_an_output_that_would_land_elsewhere_is_refused(run, output):
+    assert "secret" not in run(2, output=output, status=2).stderr
+
+
 def test_a_job_can_write_to_an_object_store(run):
     run(2, output="memory://results/a")
     run(2, output="memory://results/a", status=2)
@@ -128,7 +154,7 @@ def test_a_job_can_write_to_an_object_store(run):
     ids=["live", "expired", "live here", "dead here"],
 )
 def test_a_lease_blocks_only_while_its_holder_lives(tmp_path, host, pid, age, void):
-    filesystem, lease = fsspec.filesystem("memory"), Path(tmp_path, locks.LOCK_NAME).as_posix()
+    filesystem, lease = fsspec.filesystem("memory"), Path(tmp_path, locks.LEASE_NAME).as_posix()
     filesystem.pipe_file(lease, json.dumps({"host": host, "pid": pid, "renewed": time.time() - age}).encode())
     if void:
         with locks.locked(filesystem, tmp_path.as_posix()):

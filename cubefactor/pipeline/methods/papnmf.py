@@ -11,7 +11,7 @@ from cubefactor.tasks.fused import update_basis
 from cubefactor.tasks.updates import Descend
 
 BETA, SIGMA = 0.1, 0.01
-_LONGEST_SEARCH = 20  # rungs in one round, as in Lin's method
+_LONGEST_SEARCH = 40  # rungs in one round: enough to cross the whole range of float32
 _LADDER = np.array([0, -1, 1])  # one pass takes the step of the first rung, and tests all three
 
 # Takes the step of the first size; returns what came of it, and the Armijo sums of every size.

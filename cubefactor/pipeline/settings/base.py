@@ -1,7 +1,7 @@
 """How settings are validated, and those that every fit has."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Self, get_args
 
@@ -56,6 +56,13 @@ class Settings(BaseModel):
         """The settings that name files. PATH may mark the field, or one member of its union."""
         return [key for key, field in cls.model_fields.items() if PATH in field.metadata or _marked(field.annotation)]
 
+    def public(self, exclude: Iterable[str] = ()) -> dict[str, Any]:
+        """The settings as JSON, without what in a URL could be a secret."""
+        from cubefactor.io.files import shown
+
+        values = self.model_dump(mode="json", exclude=set(exclude), exclude_none=True)
+        return {key: shown(value) if isinstance(value, str) else value for key, value in values.items()}
+
     @classmethod
     def _explain(cls, error: ErrorDetails) -> str:
         key = str(error["loc"][0]) if error["loc"] else ""
@@ -83,4 +90,4 @@ class FitSettings(Settings):
 
     def shaping(self) -> dict[str, Any]:
         """The settings that shape the result. A job is resumed, or skipped as done, only while these stay the same."""
-        return self.model_dump(mode="json", exclude=set(self.incidental), exclude_none=True)
+        return self.public(exclude=self.incidental)

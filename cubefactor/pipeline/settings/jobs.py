@@ -28,7 +28,7 @@ def _free_form(value: Any) -> Any:
     if isinstance(value, tuple):  # repeated KEY=VALUE flags
         return {key: _free_form(Plain(text)) for key, _, text in (str(pair).partition("=") for pair in value)}
     if isinstance(value, Plain) and re.fullmatch(
-        r"[\w.+-]+|\[.*\]", value
+        r"[\w.+-]+|\[.*\]|\{.*\}", value
     ):  # but not 1:00:00, which YAML reads as 3600
         with suppress(yaml.YAMLError):
             return yaml.safe_load(value)
@@ -68,8 +68,10 @@ class Running(Settings):
     jobqueue_options: Annotated[dict[str, Any], BeforeValidator(_free_form)] = Field(
         {}, description="KEY=VALUE for dask-jobqueue, such as cores=8. Repeatable."
     )
-    worker_timeout: float = Field(3600, gt=0, description="Seconds to wait for a cluster's first worker.")
-    dashboard: str | None = Field(None, description="Serve Dask's dashboard at PORT, on loopback, or at HOST:PORT.")
+    worker_timeout: float = Field(3600, gt=0, description="Seconds to wait while a cluster has no worker.")
+    dashboard: str | None = Field(
+        None, pattern=r"^(.*:)?\d{1,5}$", description="Serve Dask's dashboard at PORT, on loopback, or at HOST:PORT."
+    )
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
@@ -78,6 +80,8 @@ class Running(Settings):
             raise ValueError(f"{' and '.join(named)} exclude each other: name one place to run")
         if self.jobqueue_options and not self.jobqueue:
             raise ValueError("jobqueue_options need a jobqueue, such as slurm")
+        if not isinstance(self.jobqueue_options.get("scheduler_options", {}), dict):
+            raise ValueError("jobqueue_options.scheduler_options must be a mapping")
         if bool(self.tls_ca) != bool(self.tls_cert):
             raise ValueError("TLS needs both tls_ca and tls_cert")
         return self
@@ -100,12 +104,16 @@ class Job(Running, Reading):
         """The values of the settings that `kind` defines, where they are given."""
         return {key: getattr(self, key) for key in kind.model_fields if getattr(self, key) is not None}
 
-    def public(self) -> dict[str, Any]:
-        """The settings as they may be shown: without what is in URLs, or for a queue, that could be a secret."""
-        from cubefactor.io.files import shown
+    def recorded(self) -> dict[str, Any]:
+        """The settings that run.json keeps. A queue's options can export secrets."""
+        return self.public(exclude={"input", "jobqueue_options"})
 
-        values = self.model_dump(mode="json", exclude={"input", "jobqueue_options"}, exclude_none=True)
-        return {key: shown(value) if isinstance(value, str) else value for key, value in values.items()}
+    def located(self) -> Self:
+        """With paths that mean the same to a worker in any folder. Inputs are located as they are listed."""
+        from cubefactor.io.files import locate
+
+        paths = {key: path for key in self.path_keys() if isinstance(path := getattr(self, key), str)}
+        return self.model_copy(update={key: locate(path) for key, path in paths.items()})
 
     @property
     def fit(self) -> Any:

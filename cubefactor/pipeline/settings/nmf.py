@@ -14,4 +14,4 @@ class NmfSettings(FitSettings):
     )
     sum_to_one: bool = Field(False, description="Make each sample's coefficients sum to one.")
     init: Literal["auto", "random"] = Field("auto", description="Start from extreme samples, or at random.")
-    step_size: float = Field(0.001, gt=0, description="The step size that papnmf tries first.")
+    step_size: float = Field(0.001, ge=1e-12, le=1e6, description="The step size that papnmf tries first.")
