@@ -104,7 +104,7 @@ class Neal(Annealer):
     """dwave-neal's compiled annealer. Its Python wrapper holds the GIL for a third of a call, so it is left out."""
 
     reads: int = 10
-    reversal: float = 0.4
+    reversal: float = 0.3
     sweeps: int = 100
 
     def batch(self, k: int) -> int:
