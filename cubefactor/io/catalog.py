@@ -1,6 +1,8 @@
 """The named arrays inside a container (HDF5, NetCDF, Zarr, MATLAB or NumPy), and how one of them is chosen."""
 
+import itertools
 import posixpath
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +11,8 @@ import numpy as np
 
 from cubefactor.errors import InputError
 from cubefactor.io import files
-from cubefactor.io.stored import Shape, Stored, whole
+from cubefactor.io.grid import parse_transform
+from cubefactor.io.stored import Arranged, Joined, Shape, Stored, whole
 
 # What products and benchmarks call the measurement, as against its uncertainty, flags or ground truth.
 _MEASUREMENTS = {"reflectance", "reflectance_data", "surface_reflectance", "radiance", "toa_radiance", "rrs", "rhos"}
@@ -59,7 +62,8 @@ class Catalog:
     def of(
         cls, url: str, format: str, variables: Iterable[Variable], groups: Mapping[str, Any] | None = None
     ) -> "Catalog":
-        return cls(url, format, {variable.path: variable for variable in variables}, groups or {})
+        found = {variable.path: variable for variable in variables}
+        return cls(url, format, _with_bands_joined(found), groups or {})
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -69,17 +73,10 @@ class Catalog:
     def column_major(self) -> bool:
         return self.format == "MATLAB"
 
-    def named(self, names: Iterable[str], *, near: Variable) -> list[Variable]:
-        """The variables with one of these names in any letter case, those closest to `near` first."""
-        wanted = [name.lower() for name in names]
-        found = [variable for variable in self.variables.values() if variable.name.lower() in wanted]
-
-        def distance(variable: Variable) -> tuple[int, int]:
-            return -len(posixpath.commonpath([f"/{variable.path}", f"/{near.path}"])), wanted.index(
-                variable.name.lower()
-            )
-
-        return sorted(found, key=distance)
+    def named(self, pattern: str, *, near: Variable) -> list[Variable]:
+        """The variables whose names match in any letter case, those closest to `near` first."""
+        found = [one for one in self.variables.values() if re.fullmatch(pattern, one.name, re.IGNORECASE)]
+        return sorted(found, key=lambda one: -len(posixpath.commonpath([f"/{one.path}", f"/{near.path}"])))
 
     def choose(self, name: str | None, candidates: Sequence[Variable], wanted: str) -> Variable:
         """The variable called `name` or, without a name, the one clear choice among `candidates`."""
@@ -106,3 +103,21 @@ class Catalog:
     def with_axes(self, count: int) -> list[Variable]:
         """The numeric variables with `count` axes longer than one."""
         return [one for one in self.variables.values() if one.is_numeric and len(one.long_axes) == count]
+
+
+def _with_bands_joined(variables: dict[str, Variable]) -> dict[str, Variable]:
+    """GDAL writes a raster to NetCDF as Band1, Band2 and so on, which are one cube."""
+    names = list(itertools.takewhile(variables.__contains__, map("Band{}".format, itertools.count(1))))
+    planes = [variables[name] for name in names]
+    if len(planes) < 2 or len({plane.dims for plane in planes}) > 1 or len(planes[0].dims) != 2:
+        return variables
+    # GDAL stores the rows bottom up. Only their coordinate says so, and that of a rotated grid means nothing.
+    transforms = [
+        parse_transform(one.attrs["GeoTransform"]) for one in variables.values() if "GeoTransform" in one.attrs
+    ]
+    if planes[0].dims[0] not in variables or any(transform[2] or transform[4] for transform in transforms):
+        return variables
+    columns = {key: [plane.attrs.get(key) for plane in planes] for key in planes[0].attrs}
+    attrs = {key: row[0] if row.count(row[0]) == len(row) else row for key, row in columns.items() if None not in row}
+    stored = Joined(tuple(Arranged(plane.stored, (0, 1, None)) for plane in planes))
+    return variables | {"Bands": Variable("Bands", stored, (*planes[0].dims, "band"), attrs)}

@@ -2,37 +2,42 @@
 
 import math
 import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from cubefactor.errors import InputError
 from cubefactor.io import files
-from cubefactor.io.arrays import check_bands, check_shape
+from cubefactor.io.arrays import MAX_BANDS, check_bands, check_shape
 from cubefactor.io.axes import cube_axes, parse_axes
 from cubefactor.io.catalog import Catalog, Variable
-from cubefactor.io.grid import as_wkt, grid_from_centres, parse_transform
+from cubefactor.io.grid import after_slicing, as_wkt, parse_transform
 from cubefactor.io.source import MATRIX, Bands, Calibration, Grid, Source
 from cubefactor.io.stored import Arranged, folded
 
-_WAVELENGTH = ("wavelength", "wavelengths", "wavelength_3d", "wl", "wvl", "wav", "waves", "lambda", "band_centers")
-_FWHM = ("fwhm", "fwhms", "bandwidth")
-_GOOD = ("good", "good_wavelengths", "good_bands", "bbl")
+_UNIT = r"([_ ]?\(?(nm|[uµμ]m)\)?)?"
+_WAVELENGTH = rf"(((band|cent(er|re|ral))_)?wavelengths?(_3d)?|wls?|wvls?|wav|waves|lambda|band_cent(er|re)s){_UNIT}"
+_FWHM = rf"(fwhms?|bandwidths?){_UNIT}"
+_GOOD = "good(_wavelengths|_bands)?|bbl"
 _NODATA = ("_fillvalue", "missing_value", "data_ignore_value", "nodata", "nodatavals")
 _SIDES = (("nrow", "ncol"), ("nrows", "ncols"), ("rows", "cols"), ("lines", "samples"), ("height", "width"), ("h", "w"))
 
 
-def image_shape_beside(catalog: Catalog, variable: Variable) -> tuple[int, int] | None:
+def sides_beside(catalog: Catalog, variable: Variable) -> Iterator[tuple[int, ...]]:
     """The rows and columns that a benchmark file gives beside its matrix of bands and pixels."""
-    if len(variable.shape) != 2:
-        return None
     for names in _SIDES:
-        found = [catalog.named([name], near=variable) for name in names]
+        found = [catalog.named(name, near=variable) for name in names]
         if all(sides and sides[0].is_numeric and not sides[0].long_axes for sides in found):
-            height, width = (int(sides[0].values().item()) for sides in found)
-            if height > 0 and height * width in variable.shape:
-                return height, width
-    return None
+            yield tuple(int(sides[0].values().item()) for sides in found)
+
+
+def image_shape_beside(catalog: Catalog, variable: Variable) -> tuple[int, ...] | None:
+    given = sides_beside(catalog, variable) if len(variable.shape) == 2 else ()
+    return next((sides for sides in given if sides[0] > 0 and math.prod(sides) in variable.shape), None)
 
 
 def cubes_in(catalog: Catalog) -> list[Variable]:
@@ -52,11 +57,11 @@ def read_cube(catalog: Catalog, variable: Variable, axes: str | None) -> Source:
         column_major = catalog.column_major and not {"H", "W", "L", "p"} <= set(catalog.variables)
         stored = folded(variable.stored, pixel_axis, sides, column_major=column_major)
     elif 3 in (len(variable.shape), len(variable.long_axes)):
-        lists = [math.prod(one.shape) for one in catalog.named(_WAVELENGTH, near=variable) if len(one.long_axes) == 1]
-        order = cube_axes(catalog, variable, axes, {*lists, np.size(variable.attribute(*_WAVELENGTH, default=()))})
+        counts = {values.size for values, _ in _lists(catalog, variable, _WAVELENGTH)}
+        order = cube_axes(catalog, variable, axes, counts)
         stored = Arranged(variable.stored, order)
-        y_dim, x_dim, band_dim = (variable.dims[axis] if variable.dims else "" for axis in order)
-        grid = declared_grid(catalog, variable, (y_dim, x_dim), stored.shape[:2])
+        band_dim = variable.dims[order[2]] if variable.dims else ""
+        grid = declared_grid(catalog, variable, order[:2])
     else:
         raise InputError(
             f"{variable.path or 'The array'} in {files.shown(catalog.url)} has the shape {variable.shape}. A cube has "
@@ -94,35 +99,47 @@ def declared_metadata(catalog: Catalog, variable: Variable) -> dict[str, Any]:
 def declared_calibration(variable: Variable) -> Calibration:
     gain = np.asarray(variable.attrs.get("scale_factor", 1), float)
     # CF's scale_factor multiplies. NEON's Scale_Factor and ENVI's reflectance scale factor divide.
-    divisor = variable.attrs.get("Scale_Factor") or variable.attribute("reflectance_scale_factor")
+    divisor = variable.attrs.get("Scale_Factor")
+    if not divisor and variable.stored.dtype.kind in "iu":  # xarray keeps the attribute when the values are divided
+        divisor = variable.attribute("reflectance_scale_factor")
     if divisor and (gain == 1).all():
         gain = np.asarray(1 / float(divisor) if float(divisor) > 1 else divisor, float)
     nodata = [np.asarray(variable.attribute(name, default=()), float).ravel() for name in _NODATA]
     return Calibration.of(gain, variable.attrs.get("add_offset", 0), np.concatenate(nodata))
 
 
+def _lists(catalog: Catalog, variable: Variable, pattern: str) -> Iterator[tuple[np.ndarray, str]]:
+    """The lists of numbers with such a name, as variables or as attributes, and their units."""
+    for other in catalog.named(pattern, near=variable):
+        if other.is_numeric and len(other.long_axes) <= 1 and math.prod(other.shape) <= MAX_BANDS:
+            yield other.values().ravel(), str(other.attribute("units", "unit", default=""))
+    units = str(variable.attribute("wavelength_units", "wavelengths_units", default=""))
+    for name, value in (*variable.attrs.items(), *catalog.attrs.items()):
+        if re.fullmatch(pattern, name, re.IGNORECASE):
+            with suppress(TypeError, ValueError):  # a remark, and no list
+                items = value.strip("{[()]} ").replace(",", " ").split() if isinstance(value, str) else value
+                yield np.asarray(items, float).ravel(), units
+
+
 def declared_bands(catalog: Catalog, variable: Variable, count: int, band_dim: str = "") -> Bands:
-    def listed(names: tuple[str, ...]) -> tuple[Any, str]:
-        for other in catalog.named(names, near=variable):
-            if other.is_numeric and math.prod(other.shape) == count and len(other.long_axes) <= 1:
-                return other.values(), str(other.attribute("units", "unit", default=""))
-        for values in (variable.attribute(*names), *map(catalog.attrs.get, names)):
-            if isinstance(values, list) and len(values) == count:
-                return values, str(variable.attribute("wavelength_units", "wavelengths_units", default=""))
-        return None, ""
+    def listed(pattern: str) -> tuple[Any, str]:
+        return next((found for found in _lists(catalog, variable, pattern) if found[0].size == count), (None, ""))
 
     wavelength, units = listed(_WAVELENGTH)
     if wavelength is None and band_dim:  # a coordinate that is not simply the bands' numbers
-        values, units = listed((band_dim,))
-        wavelength = (
-            values if values is not None and (units or values.dtype.kind == "f" or values.min() > 300) else None
-        )
+        values, units = listed(re.escape(band_dim))
+        if values is not None and (units or (values % 1).any() or values.min() > 300):
+            wavelength = values
     return Bands.of(wavelength, listed(_FWHM)[0], listed(_GOOD)[0], units=units)
 
 
-def declared_grid(catalog: Catalog, variable: Variable, dims: tuple[str, str], shape: tuple[int, ...]) -> Grid:
-    mapping = posixpath.basename(str(variable.attrs.get("grid_mapping", "spatial_ref")))
-    holders = catalog.named([mapping, "spatial_ref", "crs", "transverse_mercator"], near=variable)
+def declared_grid(catalog: Catalog, variable: Variable, axes: tuple[int, ...]) -> Grid:
+    """`axes` are the positions of y and x in `variable`."""
+    dims = {variable.dims[axis]: role for axis, role in zip(axes, "yx", strict=True)} if variable.dims else {}
+    mapping = re.escape(posixpath.basename(str(variable.attrs.get("grid_mapping", "spatial_ref"))))
+    holders = [
+        one for names in (mapping, "spatial_ref|crs|transverse_mercator") for one in catalog.named(names, near=variable)
+    ]
     attrs = {**variable.attrs, **(holders[0].attrs if holders else {})}
     crs = attrs.get("crs_wkt") or attrs.get("spatial_ref") or attrs.get("_CRS", {}).get("wkt")
     crs = crs or attrs.get("crs") or catalog.attrs.get("crs")
@@ -130,16 +147,23 @@ def declared_grid(catalog: Catalog, variable: Variable, dims: tuple[str, str], s
         import pyproj
 
         crs = pyproj.CRS.from_cf(attrs).to_wkt()
-    if not crs and dims[0].lower() in ("lat", "latitude"):
+    if not crs and {"lat", "latitude"} & set(map(str.lower, dims)):
         crs = "EPSG:4326"
-    transform = parse_transform(attrs["GeoTransform"]) if "GeoTransform" in attrs else None
-    grid = Grid(as_wkt(crs) if crs else None, transform)
-    if transform and (transform[2] or transform[4]):
+    grid = Grid(
+        as_wkt(crs) if crs else None, parse_transform(attrs["GeoTransform"]) if "GeoTransform" in attrs else None
+    )
+    coordinates: dict[str, xr.Variable] = {}
+    sizes = {dim: variable.shape[variable.dims.index(dim)] for dim in dims}
+    for name, role in ({name: name for name in ("row", "column", "xc", "yc")} | dims).items():
+        for one in catalog.named(re.escape(name), near=variable):
+            own = one.dims or (name,)
+            if one.is_numeric and one.shape == tuple(map(sizes.get, own)):
+                values = (
+                    one.values()
+                    if len(own) == 1
+                    else one.stored.read(tuple(slice(0, min(size, 2)) for size in one.shape))
+                )
+                coordinates.setdefault(role, xr.Variable([dims[dim] for dim in own], values, one.attrs))
+    if grid == Grid() and not any(coordinates[role][0] for role in "yx" if role in coordinates):  # mere pixel numbers
         return grid
-    centres = [
-        [one.values() for one in catalog.named([dim], near=variable) if one.shape == (size,) and one.is_numeric]
-        for dim, size in zip(dims, shape, strict=True)
-    ]
-    if not all(centres) or (grid == Grid() and not centres[0][0][0] and not centres[1][0][0]):  # mere pixel numbers
-        return grid
-    return grid_from_centres(grid, centres[0][0], centres[1][0])
+    return after_slicing(grid, coordinates)

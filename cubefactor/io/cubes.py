@@ -9,9 +9,10 @@ import xarray as xr
 from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.arrays import as_array, whole_numbers
+from cubefactor.io.axes import role_of
 from cubefactor.io.blocks import BLOCK_BYTES
 from cubefactor.io.catalog import Catalog
-from cubefactor.io.containers import declared_calibration
+from cubefactor.io.containers import declared_calibration, declared_grid
 from cubefactor.io.formats import inspect
 from cubefactor.io.ingest import restored
 from cubefactor.io.pictures import Collection
@@ -93,8 +94,11 @@ def _masked(source: Source, url: str) -> Source:
         planes = mask.with_axes(2)
         if len(planes) != 1:
             raise InputError(f"--mask needs a file with one 2-D array, and {files.shown(url)} has {len(planes)}.")
-        stored = Arranged(planes[0].stored, (*planes[0].long_axes, None))
-        mask = Source(mask.format, (url,), stored, calibration=declared_calibration(planes[0]))
+        plane, axes = planes[0], planes[0].long_axes
+        axes = axes[::-1] if plane.dims and role_of(plane.dims[axes[0]]) == "x" else axes
+        with files.reading(url):
+            calibration, grid = declared_calibration(plane), declared_grid(mask, plane, axes)
+        mask = Source(mask.format, (url,), Arranged(plane.stored, (*axes, None)), calibration=calibration, grid=grid)
     if isinstance(mask, Collection):
         raise InputError(f"--mask needs one raster, and {files.shown(url)} is a {mask.kind}.")
     if mask.stored.shape != (height, width, 1):

@@ -33,7 +33,9 @@ def data_beside(header: Header) -> str:
             raise header.refuse(f"could belong to {' or '.join(map(files.name_of, found))}: name the data file instead")
         if found:
             return found[0]
-    raise header.refuse(f"has no data file beside it, such as {stem} or {stem}.img")
+    raise header.refuse(
+        f"has no data file beside it, such as {stem} or {stem}.img. If it has another ending, give its name"
+    )
 
 
 def stored_values(header: Header, url: str) -> Stored:

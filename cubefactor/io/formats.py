@@ -72,6 +72,8 @@ def _raster(url: str) -> Source:
         header = header or envi.header_beside(url)
     if header:
         return enmap.with_metadata(envi.read_envi(header, url), url)
+    if files.suffix_of(url) in (".csv", ".tsv"):  # GDAL would try it as a list of points
+        raise InputError(f"{files.shown(url)} is a table, which can only be a library. Save a matrix as .npy.")
     from cubefactor.io.geotiff import read_raster
 
     return enmap.with_metadata(read_raster(url), url)

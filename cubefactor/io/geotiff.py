@@ -5,7 +5,7 @@ import math
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,12 +15,14 @@ import dask.array as da
 import numpy as np
 import rasterio
 from rasterio.enums import ColorInterp, Interleaving, MaskFlags
-from rasterio.errors import NotGeoreferencedWarning
+from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 from rasterio.windows import Window
 
 from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.arrays import check_bands, check_shape
+from cubefactor.io.catalog import Catalog, Variable
+from cubefactor.io.containers import declared_bands, declared_calibration
 from cubefactor.io.envi import header_beside
 from cubefactor.io.envi_header import Header, wavelengths_in
 from cubefactor.io.source import Bands, Calibration, Grid, Source
@@ -83,7 +85,8 @@ class GdalArray:
             values = np.empty((count, rows, columns), self.dtype)
         # Direct reading takes an uncompressed file past the block cache, which would split it into bands and back.
         settings = {"GDAL_DISABLE_READDIR_ON_OPEN": True, "GTIFF_DIRECT_IO": not files.is_remote(self.url)}
-        with _opened(self.url, georeferenced=self.georeferenced, **settings) as dataset:
+        # In one big read, GDAL would take what is missing of a raw file for zeros.
+        with _opened(self.url, georeferenced=self.georeferenced, GDAL_ONE_BIG_READ=False, **settings) as dataset:
             dataset.read(bands, out=values, window=Window.from_slices(*box[:2]))
         return values.transpose(1, 2, 0)
 
@@ -132,6 +135,14 @@ def read_raster(url: str) -> Source:
             masks=tuple(masks),
             metadata=metadata,
         )
+    # rioxarray turns the fields of an ENVI header into tags of the whole raster.
+    known = ("wavelength", "wavelengths", "wavelength_units", "fwhm", "bbl", "reflectance_scale_factor")
+    tags = {key: metadata[key] for key in known if key in metadata}
+    with files.reading(url):
+        tagged = Variable("", stored, attrs=tags)
+        source = _completed(
+            source, declared_bands(Catalog(url, "", {}), tagged, shape[2]), declared_calibration(tagged)
+        )
     header = header_beside(url)
     is_sidecar = header and header.shape == shape and header.dtype.name == stored.dtype.name
     return _with_sidecar(source, header) if header and is_sidecar else source
@@ -147,6 +158,11 @@ def _check_complete(dataset: Any, url: str) -> None:
         needed = sum(int(item or 0) for item in items)
     elif dataset.driver in ("EHdr", "ENVI", "GenBin", "PAux", "ISCE", "ROI_PAC"):
         needed = dataset.height * dataset.width * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
+    elif dataset.driver == "VRT" and not files.is_remote(url):
+        for name in dataset.files[1:]:
+            with suppress(RasterioIOError), _open_quietly(name) as part:  # it may be raw bytes that the VRT describes
+                if part.driver == "ENVI":
+                    _check_complete(part, name)
     if (size := files.size_of(url)) < needed:
         raise InputError(f"{files.shown(url)} is truncated: it has {size:,} bytes, and needs {needed:,}.")
 
@@ -168,18 +184,19 @@ def _tagged_bands(dataset: Any) -> Bands:
     return Bands.of(column(imagery, "CENTRAL_WAVELENGTH_UM"), column(imagery, "FWHM_UM"), good, units="um")
 
 
-def _with_sidecar(source: Source, header: Header) -> Source:
-    """The raster's own scale and grid come first, and the header gives what it lacks."""
-    count, own = source.stored.shape[2], source.calibration
-    listed, declared = header.bands(count), header.calibration(count)
-    bands = source.bands if listed.wavelength is None else listed
+def _completed(source: Source, listed: Bands, declared: Calibration) -> Source:
+    """The raster's own scale comes first."""
+    own, bands = source.calibration, source.bands if listed.wavelength is None else listed
     good = np.all([flags for flags in (source.bands.good, listed.good) if flags is not None], axis=0)
-    scale = own if own.scales else declared
+    calibration = replace(own if own.scales else declared, nodata=tuple(sorted({*own.nodata, *declared.nodata})))
+    return replace(source, calibration=calibration, bands=replace(bands, good=good))
+
+
+def _with_sidecar(source: Source, header: Header) -> Source:
+    count = source.stored.shape[2]
     return replace(
-        source,
+        _completed(source, header.bands(count), header.calibration(count)),
         files=(*source.files, header.url),
-        calibration=replace(scale, nodata=tuple(sorted({*own.nodata, *declared.nodata}))),
-        bands=replace(bands, good=good),
         grid=source.grid if source.grid.transform else header.grid(),
         metadata={**source.metadata, **header.metadata},
     )

@@ -4,7 +4,7 @@ The CRS and transform sit on the scalar coordinate `spatial_ref`, where rioxarra
 leaves that coordinate as it was, so a cube also numbers its pixels in `row` and `column`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import dask
@@ -72,7 +72,7 @@ def _spacing(positions: np.ndarray, single: float) -> float | None:
     return step if step and np.abs(np.diff(positions.astype(float)) - step).max() <= slack else None
 
 
-def grid_from_centres(declared: Grid, y: np.ndarray, x: np.ndarray) -> Grid:
+def _from_centres(declared: Grid, y: np.ndarray, x: np.ndarray) -> Grid:
     """The grid that has these pixel centres. The declared transform is kept to the last bit where it agrees."""
     known = declared.transform or (0, 1, 0, 0, 0, -1)
     height, width = _spacing(y, known[5]), _spacing(x, known[1])
@@ -94,18 +94,29 @@ def grid_of(array: xr.DataArray | xr.Dataset) -> Grid:
     if holder is None:
         return Grid()
     crs, text = holder.attrs.get("crs_wkt") or holder.attrs.get("spatial_ref"), holder.attrs.get("GeoTransform")
-    grid = Grid(crs, parse_transform(text) if text else None)
-    if "column" in array.coords and "row" in array.coords and "transform" in array["row"].attrs:
-        rows, columns = np.atleast_1d(array["row"]), np.atleast_1d(array["column"])
-        down, across = _spacing(rows, 1), _spacing(columns, 1)
-        if down is None or across is None:
-            return Grid()
-        first = Grid(crs, parse_transform(array["row"].attrs["transform"]))
-        return first.moved(rows[0] + (1 - down) / 2, columns[0] + (1 - across) / 2, down, across)
-    is_rotated = grid.transform and (grid.transform[2] or grid.transform[4])
-    if "x" in array.coords and "y" in array.coords and not is_rotated:
-        return grid_from_centres(grid, np.atleast_1d(array["y"]), np.atleast_1d(array["x"]))
-    return grid
+    return after_slicing(Grid(crs, parse_transform(text) if text else None), array.coords)
+
+
+def after_slicing(grid: Grid, coordinates: Mapping[Any, Any]) -> Grid:
+    """A declared transform may date from before an array was sliced, so its coordinates have the last word."""
+    if "column" in coordinates and "row" in coordinates and "transform" in coordinates["row"].attrs:
+        grid = Grid(grid.crs, parse_transform(coordinates["row"].attrs["transform"]))
+        rows, columns = np.atleast_1d(coordinates["row"]), np.atleast_1d(coordinates["column"])
+    elif grid.transform and (grid.transform[2] or grid.transform[4]):
+        if "xc" not in coordinates or "yc" not in coordinates:  # rioxarray's centres of the pixels of a rotated grid
+            return grid
+        terms = np.reshape(grid.transform, (2, 3))
+        corner = np.stack([coordinates[name].transpose("y", "x")[:2, :2] for name in ("xc", "yc")], axis=-1)
+        pixels = np.round((corner - terms[:, 0]) @ np.linalg.inv(terms[:, 1:]).T - 0.5, 3)
+        rows, columns = pixels[:, 0, 1], pixels[0, :, 0]
+    elif "x" in coordinates and "y" in coordinates:
+        return _from_centres(grid, np.atleast_1d(coordinates["y"]), np.atleast_1d(coordinates["x"]))
+    else:
+        return grid
+    down, across = _spacing(rows, 1), _spacing(columns, 1)
+    if down is None or across is None:
+        return Grid()
+    return grid.moved(rows[0] + (1 - down) / 2, columns[0] + (1 - across) / 2, down, across)
 
 
 def lookup_of(array: xr.DataArray) -> Lookup | None:

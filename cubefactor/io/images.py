@@ -92,7 +92,8 @@ def _from_array(catalog: Catalog, name: str | None, shape: Shape | None) -> Sour
     variable = catalog.choose(name, labelled or fitting or candidates, "matrix of images")
     stored = _images_first(catalog, variable, shape)
     calibration = declared_calibration(variable)
-    if stored.dtype.kind in "iu" and (calibration.gain == 1).all():
+    # Wider integers are NumPy's default, and no pixel type: their range would leave nothing of the values.
+    if stored.dtype.kind in "iu" and stored.dtype.itemsize <= 2 and (calibration.gain == 1).all():
         calibration = replace(calibration, gain=np.array([1 / np.iinfo(stored.dtype).max]))
     labels = catalog.variables.get("image")
     names = labels.values().tolist() if labels and labels.shape == stored.shape[:1] else range(stored.shape[0])

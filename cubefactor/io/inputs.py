@@ -11,7 +11,7 @@ from cubefactor.io import files
 from cubefactor.io.arrays import as_array
 from cubefactor.io.blocks import BLOCK_BYTES
 from cubefactor.io.catalog import Catalog
-from cubefactor.io.containers import cubes_in, image_shape_beside, read_matrix
+from cubefactor.io.containers import cubes_in, image_shape_beside, read_matrix, sides_beside
 from cubefactor.io.cubes import CubeOptions, with_nodata
 from cubefactor.io.formats import inspect
 from cubefactor.io.grid import grid_of, lookup_of
@@ -70,7 +70,14 @@ def _dims_of(found: Source | Catalog | Collection, name: str | None, *, wants_im
     if wants_images or any(map(is_image_set, candidates)):
         return IMAGES
     if name is None:
-        return CUBE if candidates or not found.with_axes(2) else MATRIX
+        if candidates or not (matrices := found.with_axes(2)):
+            return CUBE
+        if sides := next(sides_beside(found, matrices[0]), None):
+            raise InputError(
+                f"{files.shown(found.url)} describes an image of {sides[0]} x {sides[1]} pixels, which none of its "
+                "matrices fits. Correct that, or name one with --variable to read it as a plain matrix."
+            )
+        return MATRIX
     return MATRIX if len(candidates[0].shape) == 2 and not image_shape_beside(found, candidates[0]) else CUBE
 
 

@@ -87,7 +87,6 @@ def _prisma(catalog: Catalog, detectors: list[Variable]) -> Source:
         flags = attrs.get(f"List_Cw_{name}_Flags", 1)
         tables.append(np.broadcast_arrays(attrs[f"List_Cw_{name}"], attrs[f"List_Fwhm_{name}"], flags, gain, offset))
     wavelength, fwhm, flags, gain, offset = np.concatenate(tables, axis=1)
-    parts = [Arranged(variable.stored, (0, 2, 1)) for variable in detectors]
     grid = Grid()
     if "PRS_L2D_" in detectors[0].path:  # its corners are the centres of pixels
         x, y = attrs["Product_ULcorner_easting"], attrs["Product_ULcorner_northing"]
@@ -96,7 +95,7 @@ def _prisma(catalog: Catalog, detectors: list[Variable]) -> Source:
     return Source(
         "PRISMA HE5",
         (catalog.url,),
-        Joined(*parts) if len(parts) == 2 else parts[0],
+        Joined(tuple(Arranged(variable.stored, (0, 2, 1)) for variable in detectors)),
         calibration=replace(Calibration.of(gain, offset), flat_is_fill=True),
         bands=Bands.of(np.where(used, wavelength, np.nan), np.where(used, fwhm, np.nan), used & (flags != 0)),
         grid=grid,

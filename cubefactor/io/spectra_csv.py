@@ -119,6 +119,11 @@ def _is_counting(values: np.ndarray) -> bool:
     return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
+def _are_wavelengths(values: np.ndarray) -> bool:
+    """As against the numbers of bands."""
+    return bool(values.min() > 300 or (values % 1 > 0).any())
+
+
 def _is_axis(values: np.ndarray, label: str, what: str) -> bool:
     """Whether `values` are the wavelengths or numbers of the bands, and not a spectrum."""
     if _names_bands(label) or _is_counting(values):
@@ -152,7 +157,8 @@ def read_csv(text: str) -> xr.DataArray:
         rest = table.below(1)
         if not (rest.rows and all(table.is_number(row[0]) or not row[0] for row in rest.rows)) or _NAME.match(corner):
             return _in_rows(table)
-        if _names_bands(corner) or _runs_down(table, rest, 1):
+        has_names = len(first) > 1 and _holds_notes(rest, 1) and not _WAVELENGTH.match(corner)  # behind row numbers
+        if not has_names and (_names_bands(corner) or _runs_down(table, rest, 1)):
             return _in_columns([first], rest)
         return _in_rows(table)
     if titles or _runs_down(table, table, 0):
@@ -206,7 +212,7 @@ def _in_columns(titles: list[list[str]], table: _Table) -> xr.DataArray:
         raise ValueError("it has several columns of wavelengths that differ. Keep one")
     if 0 not in centres + widths + flags + indices and _is_axis(columns[0], labels[0] or "name", "column"):
         (indices if centres or _is_counting(columns[0]) else centres).append(0)
-    if not centres and indices and columns[indices[0]].min() > 300:
+    if not centres and indices and _are_wavelengths(columns[indices[0]]):
         centres = indices[:1]
     centre, fwhm, good = (columns[found[0]] if found else None for found in (centres, widths, flags))
     if centre is not None and len(np.unique(centre)) <= np.isfinite(centre).sum() / 2:
@@ -236,7 +242,7 @@ def _in_rows(table: _Table) -> xr.DataArray:
             if (is_misfit or re.search(r"\d\d|^#", first[index])) and table.is_number(table.rows[1][index]):
                 raise ValueError(f"line {table.lines[0]} has {first[index]!r} where a wavelength is needed")
         return _named_rows(
-            labels, table.below(1), columns, None if _INDEX.match(labels[0]) and axis.min() < 300 else axis
+            labels, table.below(1), columns, None if _INDEX.match(labels[0]) and not _are_wavelengths(axis) else axis
         )
     start = max((index + 1 for index, cell in enumerate(first[: columns[0]]) if table.is_text(cell)), default=0)
     return _named_rows([""] * len(first), table, list(range(start, len(first))), None)
@@ -246,8 +252,7 @@ def _labelled_rows(labels: list[str], table: _Table) -> xr.DataArray:
     """Spectra in rows under labels such as "400 nm", "X400" or "band_1"."""
     found = {index: match for index, label in enumerate(labels) if (match := _BAND_LABEL.fullmatch(label))}
     axis = np.array([float(match[1].replace(",", ".")) for match in found.values()])
-    are_wavelengths = axis.min() > 300 or (axis % 1).any()
-    return _named_rows(labels, table, list(found), axis if are_wavelengths else None)
+    return _named_rows(labels, table, list(found), axis if _are_wavelengths(axis) else None)
 
 
 def _named_rows(labels: list[str], table: _Table, columns: list[int], axis: np.ndarray | None) -> xr.DataArray:

@@ -233,19 +233,22 @@ class Cropped(_View):
 
 
 @dataclass(frozen=True)
-class Joined(_View):
-    """The bands of `inner`, then those of `second`."""
+class Joined:
+    """The bands of several cubes, one after another."""
 
-    second: Stored
+    parts: tuple[Stored, ...]
 
     @property
     def shape(self) -> Shape:
-        return *self.inner.shape[:2], self.inner.shape[2] + self.second.shape[2]
+        return *self.parts[0].shape[:2], sum(part.shape[2] for part in self.parts)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.result_type(*{part.dtype for part in self.parts})
 
     @property
     def grain(self) -> Shape:
-        return *self.inner.grain[:2], self.shape[2]
+        return *self.parts[0].grain[:2], self.shape[2]
 
     def read(self, box: Box) -> np.ndarray:
-        parts = [part.read((*box[:2], slice(0, part.shape[2]))) for part in (self.inner, self.second)]
-        return np.concatenate(parts, axis=2)[..., box[2]]
+        return np.concatenate([part.read((*box[:2], slice(0, part.shape[2]))) for part in self.parts], 2)[..., box[2]]

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rasterio import Affine
 
 from cubefactor.errors import CubefactorError, InputError
-from cubefactor.io import stores
+from cubefactor.io import geotiff, stores
 from cubefactor.io.cubes import open_cube
 from cubefactor.io.grid import georeference, place_maps
 from tests.io.samples import NORTH_UP, ROTATED, UTM, counts, write_raster
@@ -71,6 +71,26 @@ def test_a_geotiff_is_tiled_and_computes_each_block_once(tmp_path, rows):
     with rasterio.open(tmp_path / "a.tif") as dataset:
         assert dataset.block_shapes[0] == (256, 256)
         assert_array_equal(dataset.read(), values)
+
+
+def test_maps_past_4_gib_become_a_bigtiff(tmp_path, monkeypatch):
+    class Sparse(geotiff._WatchedFile):
+        """Leaves holes for the tiles between the first and the last, which spares the disk."""
+
+        def write(self, content):
+            if not 2**21 < self.tell() < 2**32:
+                return super().write(content)
+            self.seek(len(content), 1)
+            return len(content)
+
+    last = counts((1, 256, 32768), "f4")
+    monkeypatch.setattr(geotiff, "_WatchedFile", Sparse)
+    monkeypatch.setattr(geotiff, "_tile_rows", lambda *_: ((top, last) for top in range(0, 33280, 256)))
+    maps = xr.DataArray(da.empty((1, 33280, 32768), dtype="f4"), dims=("component", "y", "x"))
+    stores.write_geotiff(georeference(maps, UTM, NORTH_UP), tmp_path / "a.tif", ["a"])
+    with (tmp_path / "a.tif").open("rb") as file, rasterio.open(tmp_path / "a.tif") as dataset:
+        assert file.read(4) == b"II+\0"
+        assert_array_equal(dataset.read(window=((33024, 33280), (0, 32768))), last)
 
 
 @pytest.mark.parametrize("write", [stores.write_geotiff, stores.write_envi_maps])
