@@ -108,7 +108,9 @@ class Matrix:
             else:
                 graph[group.key] = group
                 graph[name, *place] = Task((name, *place), _pick, TaskRef(group.key), i // count)
-        return da.Array(graph, name, ((depth,), rows, columns), meta=np.empty((0, 0, 0), np.float32))
+        maps = da.Array(graph, name, ((depth,), rows, columns), meta=np.empty((0, 0, 0), np.float32))
+        # Writers pay by the chunk, so thin maps are joined until they are half as large as a block of data.
+        return maps.rechunk({1: min(rows[0] * max(len(self.good) // (2 * depth), 1), sum(rows))})
 
 
 def _stateless(summarize: Callable[..., Any], block: Block, _: None, *arguments: Any) -> tuple[None, Any]:

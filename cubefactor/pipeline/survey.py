@@ -92,7 +92,7 @@ def _require_data(census: Census) -> None:
             f"and {counts[BORDER]:,} are all zero or constant across bands"
         )
     if counts[VALID] and not census.energy:
-        raise InputError("the data is all zero")
+        raise InputError("the data is all zero, or beyond ±1e18, which counts as no data")
     if counts[VALID] and census.negatives == counts[VALID] * len(census.missing):
         raise InputError("every value is negative, which nonnegative factors cannot describe")
 
