@@ -31,11 +31,11 @@ from benchmarks.timing import CUBEFACTOR, header, peak_memory, ratio, row, run, 
 
 CHIP = Scene("chip", 100, 100, 978, 13, "float64")
 MILLION = Scene("million", 1024, 1024, 61, 13, "int16")
-LARGER = Scene("larger", 5000, 1024, 61, 3, "float64")  # 2.5 GB on disk
+LARGER = Scene("larger", 3072, 1024, 61, 3, "float64")  # 1.5 GB on disk
 NARROW_CHIP = Scene("narrow", 100, 100, 61, 3, "int16")
 FLIGHT_LINE = Scene("line", 6000, 64, 224, 30, "int16", half_empty=True)
-LIMIT = "1GB"
-PEER_SECONDS = 60  # a peer that takes longer is stopped, and counted as if it had finished then
+LIMIT = "800MB"  # for the job on threads, and for each worker process
+PEER_SECONDS = 40  # a peer that takes longer is stopped, and counted as if it had finished then
 INTERFACES, SCHEDULERS = ("command", "config", "Python"), ("threads", "distributed")
 
 
@@ -119,7 +119,7 @@ def compare(
     )
     settings = {"k": k, "memory_limit": limit and LIMIT}
     for scheduler in schedulers:
-        with two_processes() if scheduler == "distributed" else nullcontext() as cluster:
+        with two_processes(LIMIT if limit else "auto") if scheduler == "distributed" else nullcontext() as cluster:
             for task, interface in product(tasks, interfaces):
                 if cluster and interface == interfaces[0]:  # workers that are already running have loaded their kernels
                     measure(task, path.with_name("narrow.hdr"), {"k": 3, "block_size": "1MB"}, "Python", cluster)

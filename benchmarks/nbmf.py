@@ -4,9 +4,7 @@ Everything runs on one thread unless a row says otherwise. neal is timed on some
 """
 
 import argparse
-import os
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,8 @@ from scipy.optimize import nnls
 from threadpoolctl import threadpool_limits
 
 import cubefactor
+from benchmarks.mixtures import DATA
+from benchmarks.timing import timed
 from cubefactor.tasks.samplers.anneal import Anneal
 from cubefactor.tasks.samplers.exact import Exact
 from cubefactor.tasks.samplers.ocean import flip_cost, inverse_temperatures
@@ -29,15 +29,6 @@ K = 35
 SHARES = 0.90, 0.98
 NEAL_COLUMNS = 120
 Row = tuple[str, ...]
-
-
-def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    best = np.inf
-    for _ in range(repeats):
-        began = time.perf_counter()
-        outcome = work()
-        best = min(best, time.perf_counter() - began)
-    return best, outcome
 
 
 def neal_reads(qubos: Qubos, **options: Any) -> np.ndarray:
@@ -161,7 +152,7 @@ def show(rows: Iterator[Row]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=os.environ.get("CUBEFACTOR_DATA", "../shared/data"))
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--neal-iterations", type=int, default=2, help="run so many of the plain loop's ten")
     arguments = parser.parse_args()
     faces = cubefactor.open_images(arguments.data / "faces/cbcl/pgm").values.reshape(2429, -1)

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 from distributed import Client, LocalCluster
 
 import cubefactor
@@ -39,7 +40,6 @@ def larger_than_memory(folder: Path) -> None:
     for scene, job, k, limit in (
         (small, "unmix", 8, LIMIT),
         (LARGE, "unmix", 8, LIMIT),
-        (LARGE, "nmf", 8, LIMIT),
         (LARGE, "nmf", 30, LIMIT),  # 2.4 GB of abundances
     ):
         path, output = folder / f"{scene.name}.hdr", folder / "out"
@@ -55,8 +55,9 @@ def larger_than_memory(folder: Path) -> None:
     (folder / f"{LARGE.name}.img").unlink()
 
 
-def two_processes() -> LocalCluster:
-    return LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+def two_processes(memory_limit: str = "auto") -> LocalCluster:
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    return LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=memory_limit, **loopback)
 
 
 def processes_against_threads(folder: Path) -> None:
@@ -77,8 +78,6 @@ def processes_against_threads(folder: Path) -> None:
 
 def many_blocks(folder: Path) -> None:
     """The client and the scheduler share this process, so its CPU time is all that is not the workers'."""
-    import psutil
-
     cube = cubefactor.open_cube(folder / f"{MILLION.name}.hdr")
     header("Blocks", "Tasks an iteration", "Scheduler and client, CPU ms an iteration", "kB moved an iteration")
     with two_processes() as cluster, Client(cluster):

@@ -5,11 +5,7 @@ The peer is Matplotlib, drawing the same result with the notebook functions. It 
 
 import io
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,26 +14,18 @@ import numpy as np
 import xarray as xr
 
 from benchmarks.mixtures import DATA
+from benchmarks.timing import CUBEFACTOR, run, timed
 from cubefactor import open_result, report
 from cubefactor.report.page import render
 
 SAMSON = DATA / "unmixing" / "samson" / "samson_1.mat"
 
 
-def command(*arguments: object) -> None:
-    program = [sys.executable, "-c", "from cubefactor.cli.main import main; main()"]
-    subprocess.run([*program, *map(str, arguments)], check=True, capture_output=True)
+command = partial(run, *CUBEFACTOR)
 
 
 def seconds(work: Callable[[], object]) -> float:
-    """CPU time, that of child processes included. A report is drawn on one thread, and waits for nothing."""
-
-    def clock() -> float:
-        return time.process_time() + os.times().children_user + os.times().children_system
-
-    began = clock()
-    work()
-    return clock() - began
+    return timed(work)[0]
 
 
 def added_to_samson(folder: Path) -> tuple[float, float]:
@@ -54,8 +42,8 @@ def with_matplotlib(result: xr.Dataset) -> None:
 
 
 def row(name: str, output: Path) -> str:
-    result, run = open_result(output).load(), json.loads((output / "run.json").read_text())
-    page = partial(render, result, run, dict(np.load(output / "overview.npz")))
+    result, record = open_result(output).load(), json.loads((output / "run.json").read_text())
+    page = partial(render, result, record, dict(np.load(output / "overview.npz")))
     ours = min(seconds(page) for _ in range(5))
     peer = seconds(partial(with_matplotlib, result))
     return f"| {name} | {len(page().encode()) / 1e6:.2f} | {1000 * ours:.0f} | {1000 * peer:.0f} | {peer / ours:.0f}x |"
@@ -65,7 +53,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         without, with_report = added_to_samson(folder)
-        print("| `unmix` on Samson | CPU s |\n|---|---|")
+        print("| `unmix` on Samson | Seconds |\n|---|---|")
         print(f"| without a report | {without:.2f} |\n| added by the report | {with_report - without:.2f} |\n")
 
         np.save(folder / "noise.npy", np.random.default_rng(0).random((400, 400, 64), np.float32))

@@ -13,7 +13,7 @@ PROCESS_BYTES = 450 * 2**20  # the interpreter, the libraries, the compiler and 
 _SMALLEST_BLOCK = 2**20
 _BLOCKS_IN_A_TASK = 5  # a block as stored, converted and screened, and what is computed from it
 _USABLE = 0.75  # of what is left; the allocator does not hand everything back at once
-_WORKER_SHARE = 0.5  # a `distributed` worker starts to spill at 60% of its limit
+_WORKER_SHARE = 0.6  # a `distributed` worker starts to spill at this share of its limit
 
 
 class Budget(NamedTuple):
@@ -38,7 +38,7 @@ class Budget(NamedTuple):
         if not workers or not all(worker["memory_limit"] for worker in workers):
             return cls.of_machine(limit)
         total = sum(worker["memory_limit"] for worker in workers)
-        return cls(total, int(_WORKER_SHARE * total))
+        return cls(total, int(_WORKER_SHARE * max(total - len(workers) * PROCESS_BYTES, total / 4)))
 
     def share(self, parts: int) -> "Budget":
         return self._replace(free=self.free // parts)

@@ -1,5 +1,6 @@
 """Simulated scenes of any size, with their truth."""
 
+from string import ascii_uppercase
 from typing import Any
 
 import dask.array as da
@@ -48,7 +49,7 @@ def simulate(**settings: Any) -> tuple[xr.DataArray, xr.Dataset]:
         "abundances": variable(("component", "y", "x"), maps[:-1], "true share of each material"),
         "brightness": variable(("y", "x"), maps[-1], "true brightness"),
     }
-    names = np.array([f"material {number}" for number in range(scene.k)], object)
+    names = np.array([f"material {ascii_uppercase[n % 26]}{n // 26 or ''}" for n in range(scene.k)], object)
     return cube, place_maps(xr.Dataset(truth, bands | {"name": ("component", names)}, {"job": "simulate"}), cube)
 
 

@@ -5,6 +5,7 @@ import os
 import tempfile
 import threading
 import traceback
+from pathlib import Path
 
 import cloudpickle
 import dask
@@ -229,3 +230,21 @@ def test_studies_on_a_qpu_count_access_time_and_need_a_budget(api):
     assert shares.share_same[0] >= 0.5
     budgets = annealing.study(MATRIX, AnnealingSettings(**common, max_iter=2, repeats=1, qpu_budget=1)).budgets
     np.testing.assert_allclose(budgets[["forward_seconds", "reverse_seconds"]], 6 * CALL)
+
+
+def test_the_example_configuration_runs(api, command, scene, tmp_path):
+    config = Path(__file__).parents[2] / "configs/dwave.yaml"
+    shown = command("run", config, "--set", f"input={scene}", "--set", f"output={tmp_path}/out").stderr
+    assert "QPU access time" in shown
+    assert 0 < cubefactor.open_result(tmp_path / "out").qpu_time.sum() <= 5
+
+
+def test_a_batch_draws_on_one_budget(api, command, tmp_path):
+    for name in "ab":
+        np.save(tmp_path / f"{name}.npy", MATRIX * ord(name))
+    job = "nbmf", tmp_path / "*.npy", "-k", K, "-o", tmp_path / "out", "--sampler", "dwave", "--reads", 10
+    once = "--max-iter", 1, "--init", "random", "--workers", 1, "--no-report"
+    command(*job, *once, "--qpu-budget", 4.5 * CALL, status=5)  # each scene takes three calls
+    assert Ledger.open(str(tmp_path / "out/qpu.sqlite"), 0).spent() <= 4.5 * CALL
+    command(*job, *once, "--qpu-budget", 10)
+    assert Ledger.open(str(tmp_path / "out/qpu.sqlite"), 0).spent() == pytest.approx(6 * CALL)
