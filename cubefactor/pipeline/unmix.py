@@ -28,6 +28,7 @@ from cubefactor.tasks.unmixing.resampling import Sensor
 _USUAL_MOST_K = 12  # memory is planned for so many materials until they are counted
 _MAX_ITER_WITH_TOL = 20
 _SAMPLE_FOR_UNITS = 512
+_SURELY_STUCK = 100  # pixels; fewer may share a value by chance
 
 
 class _Solution(NamedTuple):
@@ -117,7 +118,7 @@ def fit(
 
 def _find(sources: list[Source], settings: UnmixSettings, runtime: Runtime) -> _Solution:
     require_rank(settings.k or 1, sum(source.samples for source in sources), int(sources[0].good.sum()))
-    matrix = Matrix(sources, settings, demand(settings), runtime)
+    matrix = _read(sources, settings, demand(settings), runtime)
     require_rank(settings.k or 1, matrix.samples, matrix.features)
     max_iter = settings.max_iter or (_MAX_ITER_WITH_TOL if settings.tol else 1)
     done = iterate(BlindUnmixing(matrix, settings), matrix, max_iter=max_iter, tol=settings.tol or 0)
@@ -147,10 +148,7 @@ def _take(known: Spectra, sources: list[Source], settings: UnmixSettings, runtim
         )
     if lacking := (good & ~covered).sum():
         log.info("Leaving out %d band(s) that the endmembers do not cover", lacking)
-    if sources[0].kind == "cube":
-        first = sources[0].labelled.assign_coords(good=("band", good & covered))
-        sources = [replace(sources[0], labelled=first), *sources[1:]]
-    matrix = Matrix(sources, settings, demand(settings, known), runtime)
+    matrix = _read(_on_bands(sources, good & covered), settings, demand(settings, known), runtime)
     endmembers = known.values[:, matrix.good]
     if not (np.isfinite(endmembers).all() and endmembers.any()):
         raise InputError("the endmembers must have a value for every feature of the data, and not all be zero")
@@ -160,6 +158,26 @@ def _take(known: Spectra, sources: list[Source], settings: UnmixSettings, runtim
     unmixer = Unmixer.of(endmembers * factor, sum_to_one=settings.fully_constrained)
     attrs = job_attributes("unmix", settings, "complete") | {"endmembers_scaled_by": factor}
     return _Solution(matrix, unmixer, known.names, [], {}, attrs)
+
+
+def _read(sources: list[Source], settings: UnmixSettings, needs: Demand, runtime: Runtime) -> Matrix:
+    """Without bands that are stuck at one value, as a saturated detector's are: they take no part in mixing."""
+    matrix = Matrix(sources, settings, needs, runtime)
+    stuck = (matrix.sample == matrix.sample[:1]).all(axis=0)
+    if sources[0].kind != "cube" or len(matrix.sample) < _SURELY_STUCK or not 0 < 4 * stuck.sum() <= matrix.features:
+        return matrix
+    log.info("Leaving out %d band(s) that are stuck at one value", stuck.sum())
+    good = matrix.good.copy()
+    good[matrix.good] = ~stuck
+    del matrix  # before the blocks are loaded again
+    return Matrix(_on_bands(sources, good), settings, needs, runtime)
+
+
+def _on_bands(sources: list[Source], good: np.ndarray) -> list[Source]:
+    first, *others = sources
+    if first.kind != "cube":
+        return sources
+    return [replace(first, labelled=first.labelled.assign_coords(good=("band", good))), *others]
 
 
 def _path(given: Any) -> Any:

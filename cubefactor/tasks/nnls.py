@@ -2,7 +2,8 @@
 
 Each sample minimises ½ x'Gx − b'x over x ≥ 0, where G = W W' and b = W sample. Small, well-conditioned problems go by
 block principal pivoting (Júdice and Pires) through a table with one linear map for each support, so that a step is one
-small product. Every other problem, and any sample on which pivoting stalls, goes by Lawson and Hanson's active set.
+small product, and larger ones by the same method in SIMD lanes. Every other problem, and any sample on which pivoting
+stalls, goes by Lawson and Hanson's active set.
 """
 
 from typing import Any
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from cubefactor.tasks.compiled import kernel
+from cubefactor.tasks.nnls_lanes import pivot_in_lanes
 
 _TABLE_MAX_K = 12  # 2^k maps of (k + 1)² numbers still fit in the cache
-_TABLE_MIN_EIGENVALUE = 1e-8  # the maps are explicit inverses, which lose as many digits as the condition has
-_GUESSING_ROUNDS, _GUESSED_TOGETHER = 25, 1024
+_LANES_MAX_K, _LANES_MIN_SAMPLES = 64, 32
+_MIN_EIGENVALUE = 1e-8  # the maps are explicit inverses, which lose as many digits as the condition has
+_GUESSING_ROUNDS, _GUESSED_TOGETHER = 16, 1024
 _DEPENDENT = 1e-13  # squared sine of the angle below which a component lies in the span of the others
 _FLAT = 1e-13  # a gradient this small, relative to the sample, is rounding error
 _NONE: Any = np.int64(0)  # a count that starts from the literal 0 would compile each helper twice
@@ -32,12 +35,15 @@ def solve_nonnegative(
     projections = np.require(projections, np.float64, ["C", "W"])
     solution = np.zeros_like(projections) if start is None else np.array(start, np.float64, order="C")
     pending = np.isfinite(projections).all(axis=0)
-    if start is None and _TABLE_MAX_K < k < projections.shape[1] and np.isfinite(unit_gram).all():
+    count = len(pending)
+    tabulate = k <= _TABLE_MAX_K and count > 2**k
+    if start is None and not tabulate and count > max(k, _LANES_MIN_SAMPLES) and np.isfinite(unit_gram).all():
         solution = _guess(gram, np.where(pending, projections, 0))
     if not pending.all():
         solution[:, ~pending] = np.nan
-    if k <= _TABLE_MAX_K and projections.shape[1] > 2**k and _is_well_conditioned(unit_gram):
-        _pivot_blocks(unit_gram, scales, sum_to_one, projections, solution, pending)
+    if (tabulate or (k <= _LANES_MAX_K and count > _LANES_MIN_SAMPLES)) and _is_well_conditioned(unit_gram):
+        pivot = _pivot_blocks if tabulate else pivot_in_lanes
+        pivot(unit_gram, scales, sum_to_one, projections, solution, pending)
     _grow_active_sets(unit_gram, scales, sum_to_one, projections, solution, pending)
     return solution
 
@@ -54,9 +60,9 @@ def _equilibrate(gram: np.ndarray, sum_to_one: bool) -> tuple[np.ndarray, np.nda
     """Gram matrices with a unit diagonal, which makes tolerances free of units, and each component's scale."""
     gram = np.asarray(gram, np.float64)
     if sum_to_one:  # adding a constant moves no minimum then, and makes G definite for a flat simplex too
-        lift = np.einsum("...ii", gram)[..., None, None] / gram.shape[-1]
+        lift = gram.trace(0, -2, -1)[..., None, None] / gram.shape[-1]
         gram = gram + np.where(lift > 0, lift, 1)
-    lengths = np.sqrt(np.einsum("...ii->...i", gram))
+    lengths = np.sqrt(gram.diagonal(0, -2, -1))
     scales = np.divide(1.0, lengths, out=np.zeros(lengths.shape), where=lengths > 0)
     return np.ascontiguousarray(gram * scales[..., None, :] * scales[..., None]), scales
 
@@ -72,14 +78,22 @@ def _guess(gram: np.ndarray, projections: np.ndarray) -> np.ndarray:
         part = guess[:, start : start + _GUESSED_TOGETHER]
         first = (part / (np.abs(part).max() or 1)).astype(np.float32)
         state = first.copy()  # the solution where it is positive, and its multiplier elsewhere
+        size = np.abs(state)
         for _ in range(_GUESSING_ROUNDS):
-            state = first + feedback @ np.abs(state) + np.minimum(state, 0)
+            _absorb(state.ravel(), first.ravel(), (feedback @ size).ravel(), size.ravel())
         part[:] = state * np.abs(part).max()
     return guess * scales[:, None]
 
 
+@kernel
+def _absorb(state: np.ndarray, first: np.ndarray, fed_back: np.ndarray, size: np.ndarray) -> None:
+    for i in range(len(state)):
+        state[i] = first[i] + fed_back[i] + min(state[i], np.float32(0))
+        size[i] = abs(state[i])
+
+
 def _is_well_conditioned(gram: np.ndarray) -> bool:
-    return bool(np.isfinite(gram).all() and np.linalg.eigvalsh(gram)[0] > _TABLE_MIN_EIGENVALUE)
+    return bool(np.isfinite(gram).all() and np.linalg.eigvalsh(gram)[0] > _MIN_EIGENVALUE)
 
 
 @kernel

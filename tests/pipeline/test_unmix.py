@@ -35,6 +35,12 @@ def test_published_scenes_are_counted_and_unmixed(name, angle, rmse):
     assert scored.abundance_rmse < rmse
 
 
+@pytest.mark.usefixtures("data")
+@pytest.mark.parametrize("seed", [2, 4])
+def test_a_poor_start_does_not_raise_the_count(seed):
+    assert unmix(published("Jasper Ridge").cube, seed=seed).attrs["k_estimated"] == 4
+
+
 def test_the_result_describes_the_cube():
     cube, shares = scene(shade=0.3)
     cube[0, :3] = np.nan
@@ -77,6 +83,18 @@ def test_noisy_bands_spoil_neither_endmembers_nor_maps():
     result = unmix(cube)
     assert (result.band_weight < 0.2).values.tolist() == [band % 10 == 0 for band in range(60)]
     scored = score(result, SPECTRA, shares)
+    assert scored.mean_angle < 0.02
+    assert scored.abundance_rmse < 0.02
+
+
+@pytest.mark.parametrize("options", [{}, {"endmembers": SPECTRA}], ids=["blind", "known"])
+def test_a_saturated_band_is_left_out(options):
+    cube, shares = scene(shade=0.3)
+    cube[..., 17] = 6.5535
+    result = unmix(cube, **options)
+    assert result.good.values.tolist() == [band != 17 for band in range(60)]
+    scored = score(result, SPECTRA, shares)
+    assert result.sizes["component"] == 4
     assert scored.mean_angle < 0.02
     assert scored.abundance_rmse < 0.02
 

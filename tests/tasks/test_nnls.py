@@ -51,6 +51,18 @@ def test_sum_to_one_equals_a_search_of_every_face(k, features, samples):
     np.testing.assert_allclose(residuals(basis, data, found), [best_on_simplex(basis, x) for x in data], atol=1e-8)
 
 
+@pytest.mark.parametrize("sum_to_one", [False, True])
+@pytest.mark.parametrize(("k", "samples"), [(7, 49), (13, 301), (30, 200), (64, 100)])
+def test_many_like_components_equal_scipy(k, samples, sum_to_one):
+    basis, data = problem(k, k + 20, samples)
+    basis, data = basis.cumsum(axis=1) / k, data.cumsum(axis=1) / k
+    data[0], data[1], data[2] = 0, -basis[0], basis[3]
+    heavy = 1e5 * sum_to_one
+    expected = np.transpose([nnls(np.c_[basis, [heavy] * k].T, np.r_[x, heavy], maxiter=9999)[0] for x in data])
+    for start in None, np.zeros_like(expected), np.ones_like(expected):
+        np.testing.assert_allclose(solve(basis, data, sum_to_one=sum_to_one, start=start), expected, atol=1e-6)
+
+
 @given(st.integers(2, 14), st.integers(1, 20), st.sampled_from([0, 1e-12, 1e-8, 1e-6, 1e-3]), st.integers(0, 99))
 def test_dependent_components_reach_the_least_residual(k, features, gap, seed):
     basis, data = problem(k, features, 30, seed)

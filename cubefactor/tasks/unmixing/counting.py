@@ -1,5 +1,6 @@
 """Estimates how many materials a scene has, and keeps the evidence."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from cubefactor.tasks.unmixing.recipes import View
 from cubefactor.tasks.unmixing.search import Search, Start, rare_materials, stability
 
 MOST_MATERIALS = 30
-_STARTS = 3
+_STARTS, _CONFIRMING_STARTS = 3, 12
 _BATCH = 4  # candidates tried together; the search ends with a batch in which none earns its place
 _DISTINCT = 0.08  # radians from every mixture of the other endmembers
 _CLEAR_OF_NOISE = 2.0
@@ -48,29 +49,37 @@ def _count_simplex(search: Search, k: int, most: int) -> Count:
     whole, candidates = recipes.natural_view(search.pool, ks[-1]), []
     for other in ks:
         view = recipes.simplex_view(search.pool, other)
-        starts = search.run(recipes.find_hull_corners, view, [other], 2)[0]
-        moved = [unit_rows(view.spectra(start.vertices) / whole.scales @ whole.axes.T) for start in starts]
+        attempts = search.attempt(recipes.find_hull_corners, view, other, 2)
+        moved = [unit_rows(view.spectra(vertices) / whole.scales @ whole.axes.T) for vertices in attempts]
         candidates.append(_candidate(search, whole, [Start(one, recipes.mean_misfit(whole, one)) for one in moved]))
     return Count(k, [other for other in (k + 1, k - 1) if other in ks], candidates)
 
 
 def _count_natural(search: Search, most: int) -> Count:
     """The most materials that still earn their place, and then any rare ones."""
-    candidates, merits, best = [], {}, {}
+    candidates: dict[int, Candidate] = {}
+    best: dict[int, tuple[View, np.ndarray]] = {}
+
+    def fit(view: View, ks: Sequence[int], count: int) -> dict[int, float]:
+        for k, starts in zip(ks, search.run(recipes.find_centres, view, ks, count), strict=True):
+            best[k] = view, min(starts, key=lambda start: start.misfit).vertices
+            candidates[k] = _candidate(search, view, starts)
+        return {k: _merit(candidates[k - 1], candidates[k]) if k > 1 else 1.0 for k in candidates}
+
     for first in range(1, most + 1, _BATCH):
         ks = range(first, min(first + _BATCH, most + 1))
-        view = recipes.natural_view(search.pool, ks[-1])
-        for k, starts in zip(ks, search.run(recipes.find_centres, view, ks, _STARTS), strict=True):
-            best[k] = view, min(starts, key=lambda start: start.misfit).vertices
-            candidates.append(_candidate(search, view, starts))
-            merits[k] = _merit(*candidates[-2:]) if k > 1 else 1.0
+        merits = fit(recipes.natural_view(search.pool, ks[-1]), ks, _STARTS)
         if all(merits[k] < 1 for k in ks):
             break
-    k = max(k for k, merit in merits.items() if merit >= 1)
+    # A poor local minimum has endmembers that stand clear of each other too, so the winner must survive more starts.
+    confirmed = {1}
+    while (k := max(k for k, merit in merits.items() if merit >= 1)) not in confirmed:
+        confirmed.add(k)
+        merits = fit(best[k][0], [k], _CONFIRMING_STARTS)
     k = min(k + len(rare_materials(*best[k])), most)
     # Fewer materials are always a fair summary; more are worth a look in order of their merit.
     larger = sorted((other for other in merits if other > k), key=lambda other: -merits[other])
-    return Count(k, larger[:2] + [k - 1] * (k > 2), candidates)
+    return Count(k, larger[:2] + [k - 1] * (k > 2), list(candidates.values()))
 
 
 def _ends_in_noise(search: Search, rank: int) -> bool:
@@ -81,7 +90,7 @@ def _ends_in_noise(search: Search, rank: int) -> bool:
     if subspace.powers[rank - 1] > _CLEAR_OF_NOISE * subspace.ceiling:
         return True
     view = recipes.simplex_view(search.pool, rank)
-    vertices = search.run(recipes.find_hull_corners, view, [rank], 1)[0][0].vertices
+    vertices = search.attempt(recipes.find_hull_corners, view, rank, 1)[0]
     return bool(np.average(cone_fit(view.points, vertices)[1], weights=view.weights) < _CLEAR_OF_NOISE * rank)
 
 

@@ -5,10 +5,13 @@ Maximising its likelihood is minimum-volume unmixing that knows how far noise ca
 are integrated out by expectation propagation with variances shared between pixels, and each face takes a Newton step.
 """
 
+import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from cubefactor.tasks.compiled import kernel
 from cubefactor.tasks.unmixing.archetypes import cone_fit
 
 # Few pixels touch a sharp face, which makes the likelihood rough. So amounts are blurred by noise, less and less.
@@ -18,6 +21,8 @@ _AVERAGED = 10  # the last rounds
 _DAMPING = 0.5
 _STEP = 0.7
 _LONGEST_STEP = 0.05
+_CURVATURE_EVERY = 4  # rounds; it costs k times as much as the rest of one, and only sizes the step
+_TABLE_REACH, _TABLE_STEPS = 12, 256  # the hazard is tabulated this far either side of zero, in steps a unit
 
 
 class _Prior(NamedTuple):
@@ -55,8 +60,10 @@ def fit_faces(pixels: np.ndarray, vertices: np.ndarray, rng: np.random.Generator
             knock_on = gain @ surprise
             gradient = (mean + knock_on) @ (precision * mean - shift).T
             gradient -= (count * covariance + mean @ knock_on.T + (gain * spread) @ gain.T) @ gram
-            contact = np.clip(1 - belief_variance / doubt, 0, 1) / doubt + 1 / np.sqrt(doubt)
-            moved = (identity + _newton_tilt(gradient, belief, contact)) @ vertices
+            if (number - _WARM_UP) % _CURVATURE_EVERY == 0:
+                contact = np.clip(1 - belief_variance / doubt, 0, 1) / doubt + 1 / np.sqrt(doubt)
+                compliances = _inverse_curvatures(belief, contact)
+            moved = (identity + _newton_tilt(gradient, compliances)) @ vertices
             vertices = moved * (first[:, :1] / moved[:, :1])
             visited.append(vertices)
 
@@ -68,27 +75,72 @@ def fit_faces(pixels: np.ndarray, vertices: np.ndarray, rng: np.random.Generator
 
 def _weigh_with_prior(hint: np.ndarray, doubt: np.ndarray, prior: _Prior) -> tuple[np.ndarray, np.ndarray, _Prior]:
     """The mean and variance of amounts seen as `hint` with noise of variance `doubt`, and the prior that they imply."""
-    from scipy.special import erfcx
-
-    deviation = np.sqrt(doubt)
-    z = np.maximum(hint / deviation - deviation / prior.scale, -1e3)
-    hazard = np.sqrt(2 / np.pi) / erfcx(np.minimum(z, 20) / -np.sqrt(2))  # φ(z) / Φ(z)
-    absent = prior.absent
-    for _ in range(3):
-        present = 1 / (1 + absent / (1 - absent) * prior.scale / deviation * hazard)
-        absent = np.clip(1 - present.mean(axis=1, keepdims=True), 1e-3, 1 - 1e-3)
-    if_present = deviation * (z + hazard)
-    mean = present * if_present
-    variance = np.maximum(present * (doubt + deviation * z * if_present) - mean**2, 1e-9 * doubt)
-    return mean, variance, _Prior(absent, mean.sum(axis=1, keepdims=True) / present.sum(axis=1, keepdims=True))
+    mean, variance = np.empty_like(hint), np.empty_like(hint)
+    absent, scale = prior.absent.copy(), prior.scale.copy()
+    _weigh_rows(hint, doubt, _hazards(), absent, scale, mean, variance)
+    return mean, variance, _Prior(absent, scale)
 
 
-def _newton_tilt(gradient: np.ndarray, amounts: np.ndarray, contact: np.ndarray) -> np.ndarray:
-    """Column i moves the face opposite vertex i. Its curvature comes from the pixels in `contact` with that face."""
+@cache
+def _hazards() -> np.ndarray:
+    """φ(z) / Φ(z) on an even grid."""
+    grid = np.arange(-_TABLE_REACH * _TABLE_STEPS, _TABLE_REACH * _TABLE_STEPS + 2) / _TABLE_STEPS
+    return np.sqrt(2 / np.pi) * np.exp(-(grid**2) / 2) / [math.erfc(-z / math.sqrt(2)) for z in grid.tolist()]
+
+
+@kernel
+def _weigh_rows(
+    hint: np.ndarray,
+    doubt: np.ndarray,
+    hazards: np.ndarray,
+    absent: np.ndarray,
+    scale: np.ndarray,
+    mean: np.ndarray,
+    variance: np.ndarray,
+) -> None:
+    k, count = hint.shape
+    z, hazard, present = np.empty(count), np.empty(count), np.empty(count)
+    for j in range(k):
+        noise = doubt[j, 0]
+        deviation = np.sqrt(noise)
+        per_deviation, drag = 1 / deviation, deviation / scale[j, 0]
+        for i in range(count):
+            z[i] = at = max(-1e3, hint[j, i] * per_deviation - drag)
+            if at > -_TABLE_REACH:
+                place = (min(at, _TABLE_REACH) + _TABLE_REACH) * _TABLE_STEPS
+                below = np.uint32(place)
+                hazard[i] = hazards[below] + (place - below) * (hazards[below + 1] - hazards[below])
+            else:  # Laplace's continued fraction
+                hazard[i] = -at - 1 / (at + 2 / (at + 3 / (at + 4 / at)))
+        expected = 0.0
+        for _ in range(3):
+            odds, expected = absent[j, 0] / (1 - absent[j, 0]) / drag, 0.0
+            for i in range(count):
+                present[i] = 1 / (1 + odds * hazard[i])
+                expected += present[i]
+            absent[j, 0] = min(max(1 - expected / count, 1e-3), 1 - 1e-3)
+        total = 0.0
+        for i in range(count):
+            if_present = deviation * (z[i] + hazard[i])
+            mean[j, i] = value = present[i] * if_present
+            variance[j, i] = max(present[i] * (noise + deviation * z[i] * if_present) - value**2, 1e-9 * noise)
+            total += value
+        scale[j, 0] = total / expected
+
+
+def _inverse_curvatures(amounts: np.ndarray, contact: np.ndarray) -> np.ndarray:
+    """(face, k, k). The curvature of the face opposite vertex i comes from the pixels in `contact` with it."""
     k, count = amounts.shape
-    tilt = np.zeros((k, k))
-    for face in range(k):
-        others = np.flatnonzero(np.arange(k) != face)
-        curvature = (amounts * contact[face]) @ amounts.T + count * np.eye(k)
-        tilt[others, face] = np.linalg.solve(curvature[np.ix_(others, others)], gradient[others, face])
+    amounts = np.where(amounts > 1e-9, amounts, 0).astype(np.float32)  # subnormal products are slow
+    inverses = np.zeros((k, k, k))
+    for face, touching in enumerate(np.sqrt(contact, dtype=np.float32)):
+        others = np.ix_(*[np.arange(k) != face] * 2)
+        weighted = amounts * touching
+        inverses[face][others] = np.linalg.inv((weighted @ weighted.T + count * np.eye(k))[others])
+    return inverses
+
+
+def _newton_tilt(gradient: np.ndarray, inverse_curvatures: np.ndarray) -> np.ndarray:
+    """Column i moves the face opposite vertex i."""
+    tilt = np.einsum("fij,jf->if", inverse_curvatures, gradient)
     return _STEP * tilt / np.maximum(np.abs(tilt).max(axis=0) / _LONGEST_STEP, 1)

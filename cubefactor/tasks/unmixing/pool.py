@@ -39,6 +39,11 @@ class Background(NamedTuple):
         _weighted_energy(frozen(pixels), frozen(1 / self.noise), energy)
         return np.stack([(squares / self.powers[:, None]).sum(axis=0), energy - squares.sum(axis=0)])
 
+    def energies(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The energy of each float64 pixel in units of the noise, and the part of it outside the axes."""
+        whole = np.einsum("ij,ij,j->i", pixels, pixels, self.noise**-2)
+        return whole, np.maximum(whole - _energy(pixels @ (self.axes / self.noise).T), 0)
+
     def residuals(self, pixels: np.ndarray) -> np.ndarray:
         whitened = pixels / self.noise
         whitened -= whitened @ self.axes.T @ self.axes
@@ -83,12 +88,12 @@ def find_background(sample: np.ndarray) -> Background:
     """Fit the subspace of a uniform sample in random order, leaving out whatever only a few pixels do."""
     pixels = sample[:_BACKGROUND_PIXELS].astype(np.float64)
     for _ in range(5):
-        found = find_subspace(pixels)
+        found = find_subspace(pixels, rough=True)
         rank = min(found.rank, _BACKGROUND_AXES)
         background = Background(found.noise, found.axes[:rank], np.maximum(found.powers[:rank], found.ceiling))
         # A leverage of 1/m means that about m pixels make an axis.
         leverage = np.square(pixels @ (background.axes / found.noise).T) @ (1 / (background.powers - 1)) / len(pixels)
-        stray = _energy(background.residuals(pixels))
+        stray = background.energies(pixels)[1]
         odd = (leverage > max(1 / fewest_pixels(0), min(6 * leverage.mean(), 0.9))) | (stray > _fence(stray))
         if not odd.any() or odd.mean() > 0.25:
             break
@@ -98,21 +103,22 @@ def find_background(sample: np.ndarray) -> Background:
 
 def screen_pool(pixels: np.ndarray, weights: np.ndarray, background: Background) -> Pool:
     """Keep a pixel that strays far from the background only if others stray the same way, as a material's do."""
-    residuals = background.residuals(pixels)
-    stray = _energy(residuals)
+    exact = pixels.astype(np.float64)
+    whole, stray = background.energies(exact)
     limit = max(_fence(stray, weights), len(background.noise))
     lone = stray > limit
-    lone[lone] = ~_is_corroborated(residuals[lone], fewest_pixels(weights.sum()))
+    lone[lone] = ~_is_corroborated(background.residuals(exact[lone]), fewest_pixels(weights.sum()))
     # A bright pixel may stray by no larger an angle than others do. It is noisy, not corrupt.
-    angular = stray / np.maximum(_energy(pixels / background.noise), 1)
-    heights = pixels @ (background.axes[0] / background.noise)
+    angular = stray / np.maximum(whole, 1)
+    heights = exact @ (background.axes[0] / background.noise)
     visible = heights > min(_FAINTEST, np.quantile(heights, 0.9) / 2)
     kept = visible & (heights > 0) & ~(lone & (angular > _fence(angular, weights)))
     if not kept.any():
         raise InputError("no pixel holds a spectrum that is mostly above zero")
     trust = np.sqrt(limit / np.where(lone, stray, limit))
+    exact[lone] *= trust[lone, None]
     for _ in range(4):
-        trusted = pixels[kept] * trust[kept, None]
+        trusted = exact if kept.all() else exact[kept]
         pool = Pool(pixels[kept], weights[kept], trust[kept], find_subspace(trusted))
         alone = _makes_an_axis_alone(trusted, pool.subspace, fewest_pixels(weights.sum()))
         if not alone.any():

@@ -61,7 +61,7 @@ def natural_view(pool: Pool, k: int) -> View:
     """In the data's own proportions, by which users compare spectra, but for noisy bands, which count for less."""
     subspace = pool.subspace
     scales = np.sqrt(subspace.moments.trace()) / subspace.band_weights(_NEGLIGIBLE_NOISE)
-    axes = principal_axes(subspace.moments, scales)[1][: max(_FEWEST_AXES, k + _SPARE_AXES)]
+    axes = principal_axes(subspace.moments, scales, rough=True)[1][: max(_FEWEST_AXES, k + _SPARE_AXES)]
     return _view(pool, axes, scales)
 
 
@@ -76,8 +76,11 @@ def find_hull_corners(view: View, k: int, rng: np.random.Generator) -> np.ndarra
     # The plane's extremes show dark materials but also the noise of dark pixels, so seeds are tried part way there too.
     seeds = [successive_projections(points, k) for points in (flat, flat * np.sqrt(heights)[:, None])]
     rows = np.concatenate([*seeds, _draw_for_simplex(view, rng)])
-    tries = [find_archetypes(flat[rows], heights[rows] ** 2, first + np.arange(k)) for first in (0, k)]
-    return _at_usual_brightness(view, min(tries, key=lambda vertices: cone_fit(view.points[rows], vertices)[1].sum()))
+    firsts = (0,) if set(seeds[0]) == set(seeds[1]) else (0, k)
+    tries = [find_archetypes(flat[rows], heights[rows] ** 2, first + np.arange(k), noise=len(rows)) for first in firsts]
+    fits = [cone_fit(view.points[rows], vertices) for vertices in tries]
+    best = int(np.argmin([outside.sum() for _, outside in fits]))
+    return _at_usual_brightness(view, tries[best], fits[best][0])
 
 
 def find_corners(view: View, k: int, rng: np.random.Generator) -> np.ndarray:
@@ -92,7 +95,7 @@ def find_corners(view: View, k: int, rng: np.random.Generator) -> np.ndarray:
     pushed = vertices + (1 - 1 / excess) * (fit_faces(pixels, vertices, rng) - vertices)
     spectra = view.spectra(pushed)
     is_physical = row_lengths(np.minimum(spectra, 0)) < 0.1 * row_lengths(spectra)
-    return _at_usual_brightness(view, pushed) if is_physical.all() else vertices
+    return _at_usual_brightness(view, pushed, cone_fit(pixels, pushed)[0]) if is_physical.all() else vertices
 
 
 def _draw_for_simplex(view: View, rng: np.random.Generator) -> np.ndarray:
@@ -101,14 +104,14 @@ def _draw_for_simplex(view: View, rng: np.random.Generator) -> np.ndarray:
     return _draw(view.points, view.weights, size, rng)[0]
 
 
-def _at_usual_brightness(view: View, vertices: np.ndarray) -> np.ndarray:
+def _at_usual_brightness(view: View, vertices: np.ndarray, amounts: np.ndarray) -> np.ndarray:
     """Scale each vertex to the plane that pixels lie nearest to, so that a pixel's amounts sum to about one."""
     weights = view.weights / view.weights.sum()
     powers, axes = np.linalg.eigh((view.points.T * weights) @ view.points)
     mean = weights @ view.points
     normal = axes @ (mean @ axes / np.maximum(powers - 1, np.maximum(powers, 1) / 2))  # noise adds 1 to every power
     # Where brightness varies too much to tell, a vertex is not much brighter than it has been seen to be.
-    seen = cone_fit(view.points, vertices)[0].max(axis=1)
+    seen = amounts.max(axis=1)
     heights = np.maximum(vertices @ normal / (mean @ normal), 0.25 / np.maximum(seen, 1e-3 * seen.max()))
     return vertices / heights[:, None]
 

@@ -39,8 +39,7 @@ class Search:
 
     def _find_simplex(self, k: int) -> Materials:
         view = recipes.simplex_view(self.pool, k)
-        starts = self.run(recipes.find_corners, view, [k], self._starts or _SIMPLEX_STARTS)[0]
-        attempts = [start.vertices for start in starts]
+        attempts = self.attempt(recipes.find_corners, view, k, self._starts or _SIMPLEX_STARTS)
         vertices = _consensus(view, attempts)  # all of them hold the pixels, so misfit cannot choose
         return Materials(view.spectra(vertices), stability(view, vertices, attempts), True)
 
@@ -64,14 +63,22 @@ class Search:
         best = [start.vertices for start in starts if start.misfit <= _TIE * least]
         return _consensus(view, best), [start.vertices for start in starts]
 
+    def attempt(self, recipe: Callable[..., np.ndarray], view: View, k: int, count: int) -> list[np.ndarray]:
+        """The vertices from `count` starts, as parallel tasks."""
+        return self._mapper(_attempt, [(self._seed, k, number) for number in range(count)], recipe, view)
+
     def run(self, recipe: Callable[..., np.ndarray], view: View, ks: Iterable[int], count: int) -> list[list[Start]]:
-        """`count` starts for each of `ks`, as parallel tasks."""
+        """`count` starts for each of `ks`, with their misfits, as parallel tasks."""
         done = self._mapper(_run_start, [(self._seed, k, number) for k in ks for number in range(count)], recipe, view)
         return [done[first : first + count] for first in range(0, len(done), count)]
 
 
+def _attempt(key: tuple[int, int, int], recipe: Callable[..., np.ndarray], view: View) -> np.ndarray:
+    return recipe(view, key[1], np.random.default_rng(key))
+
+
 def _run_start(key: tuple[int, int, int], recipe: Callable[..., np.ndarray], view: View) -> Start:
-    vertices = recipe(view, key[1], np.random.default_rng(key))
+    vertices = _attempt(key, recipe, view)
     return Start(vertices, recipes.mean_misfit(view, vertices))
 
 

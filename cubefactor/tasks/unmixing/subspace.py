@@ -7,6 +7,7 @@ import numpy as np
 _QUIETEST = 1e-4  # noise is taken to be at least this share of a band, which keeps noise-free data well conditioned
 _MOST_PREDICTORS = 256
 _MOST_WAVES = 48
+_ROUGH_AXES, _POWER_STEPS = 2 * _MOST_WAVES, 3
 _EDGE_MARGIN = 4.0  # Tracy-Widom spreads above the largest eigenvalue of pure noise
 _NOISE_MARGIN = 1.01  # for the error in each band's noise
 _NOISY = 3.0  # times the median noise
@@ -31,18 +32,18 @@ class Subspace(NamedTuple):
         return usual / np.maximum(self.noise, usual)
 
 
-def find_subspace(pixels: np.ndarray) -> Subspace:
+def find_subspace(pixels: np.ndarray, *, rough: bool = False) -> Subspace:
     """Whiten (pixel, band) `pixels` by each band's noise, and find the axes that rise above it."""
     count, bands = pixels.shape
     pixels = pixels.astype(np.float64, copy=False)
     moments = pixels.T @ pixels / count
     ceiling = _ceiling(count, bands)
     noise = _regression_noise(moments, count)
-    powers, axes = principal_axes(moments, noise)
+    powers, axes = principal_axes(moments, noise, rough=True)
     # A regression also misses the part of the signal that its band alone carries.
     alone = (axes[powers > 2 * ceiling] ** 2).sum(axis=0)
     noise = noise * np.sqrt(1 - np.minimum(alone, 0.5))
-    powers, axes = principal_axes(moments, noise)
+    powers, axes = principal_axes(moments, noise, rough=rough)
     return _with_faint_axes(Subspace(moments, noise, axes, powers, ceiling), count)
 
 
@@ -63,16 +64,27 @@ def _with_faint_axes(found: Subspace, count: int) -> Subspace:
     smooth = np.linalg.qr(np.vstack([strong, cosines]).T)[0].T[len(strong) :]
     powers, turns = np.linalg.eigh(smooth / found.noise @ found.moments @ (smooth / found.noise).T)
     faint = powers[::-1] * found.ceiling / _ceiling(count, waves)  # as if under the one ceiling
-    axes = np.linalg.qr(np.vstack([strong, turns.T[::-1] @ smooth]).T, "complete")[0].T
+    axes = np.linalg.qr(np.vstack([strong, turns.T[::-1] @ smooth]).T, "complete")[0].T[: len(found.axes)]
     axes[: len(strong)] = strong
     powers = found.powers.copy()
     powers[len(strong) : len(strong) + waves] = faint
     return found._replace(axes=axes, powers=powers)
 
 
-def principal_axes(moments: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The powers and axes of pixels / `scales`, strongest first. The first axis points the way of the pixels."""
-    powers, axes = np.linalg.eigh(moments / scales / scales[:, None])
+def principal_axes(moments: np.ndarray, scales: np.ndarray, *, rough: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The powers and axes of pixels / `scales`, strongest first. The first axis points the way of the pixels.
+
+    With many bands, `rough` saves time by finding only the leading axes, and exactly only those well above the rest.
+    """
+    whitened = moments / scales / scales[:, None]
+    if rough and len(scales) > 4 * _ROUGH_AXES:
+        span = np.random.default_rng(0).standard_normal((len(scales), _ROUGH_AXES))
+        for _ in range(_POWER_STEPS):
+            span = np.linalg.qr(whitened @ span)[0]
+        powers, turns = np.linalg.eigh(span.T @ whitened @ span)
+        axes = span @ turns
+    else:
+        powers, axes = np.linalg.eigh(whitened)
     axes = axes.T[::-1]
     return powers[::-1], axes * np.where(axes.sum(axis=1, keepdims=True) < 0, -1, 1)
 
@@ -86,5 +98,19 @@ def _regression_noise(moments: np.ndarray, count: int) -> np.ndarray:
     for group in np.array_split(np.arange(bands), -(-bands // min(max(count // 4, 1), _MOST_PREDICTORS))):
         precisions = np.linalg.inv(correlations[np.ix_(group, group)]).diagonal()
         noise[group] = levels[group] * np.sqrt(count / (count - len(group) + 1) / precisions)
-    # A band that was copied or interpolated from others seems to have no noise at all.
-    return np.where(noise < 0.02 * np.median(noise), 2 * np.median(noise), noise)
+    # A band that was copied or interpolated from others seems to have no noise at all, and so do those others.
+    usual = np.median(noise)
+    if (tied := noise < np.clip(3 * _QUIETEST * levels, 0.02 * usual, 0.2 * usual)).any():
+        noise[tied] = np.maximum(levels[tied] * _shared_noise(correlations, tied, count), usual)
+    return noise
+
+
+def _shared_noise(correlations: np.ndarray, tied: np.ndarray, count: int) -> np.ndarray:
+    """What free bands leave of the `tied` ones, raised so that noise which several share does not add up to an axis."""
+    free = np.flatnonzero(~tied)
+    free = free[:: -(-len(free) // max(count // 4, 1))]
+    across = correlations[np.ix_(free, tied)]
+    left = correlations[np.ix_(tied, tied)] - across.T @ np.linalg.solve(correlations[np.ix_(free, free)], across)
+    deviations = np.sqrt(left.diagonal())
+    shared = np.abs(left) / deviations / deviations[:, None]
+    return deviations * np.sqrt(np.where(shared > 0.2, shared, 0).sum(axis=1) * count / (count - len(free) + 1))

@@ -15,6 +15,22 @@ def test_noise_and_rank_are_found_under_uneven_noise(count):
     assert np.median(np.abs(found.noise / noise - 1)) < 2 / np.sqrt(count)
 
 
+def test_copied_and_interpolated_bands_add_no_axis():
+    clean, _ = mix(materials(4), 5000, snr=200)
+    pixels = clean + np.random.default_rng(1).normal(0, np.geomspace(0.001, 0.01, 60), clean.shape)
+    pixels[:, 58] = pixels[:, 59]
+    pixels[:, 48:55] = np.linspace(pixels[:, 48], pixels[:, 54], 7).T
+    assert find_subspace(pixels).rank == 4
+
+
+def test_the_rough_subspace_of_many_bands_has_the_same_signal():
+    pixels, _ = mix(materials(5, wavelengths=np.linspace(400, 2400, 500)))
+    exact, rough = find_subspace(pixels), find_subspace(pixels, rough=True)
+    assert exact.rank == rough.rank == 5
+    np.testing.assert_allclose(rough.powers[:5], exact.powers[:5], rtol=1e-3)
+    np.testing.assert_allclose(np.abs(rough.axes[:5] @ exact.axes[:5].T), np.eye(5), atol=1e-2)
+
+
 def test_only_very_noisy_bands_lose_weight():
     pixels, _ = mix(materials(3))
     pixels[:, 7] += np.random.default_rng(1).normal(0, 0.3, len(pixels))
