@@ -12,8 +12,8 @@ from cubefactor.errors import BatchError
 from cubefactor.pipeline.settings.jobs import Job
 
 if TYPE_CHECKING:
-    from cubefactor.pipeline.batch import Row
-    from cubefactor.pipeline.running import Pages
+    from cubefactor.pipeline.jobs.batch import Row
+    from cubefactor.pipeline.jobs.running import Pages
 
 Conclusion = Callable[[], None] | None
 _dry_run = click.option("--dry-run", is_flag=True, help="Check the settings and inputs, show the plan, and stop.")
@@ -43,13 +43,13 @@ def job_command(kind: type[Job]) -> click.Command:
 @logged
 def run(config: str, overrides: tuple[str, ...], overwrite: bool, dry_run: bool) -> Conclusion:
     """Run the job, or the batch, that a YAML file describes."""
-    from cubefactor.pipeline.config import load_job
+    from cubefactor.pipeline.jobs.config import load_job
 
     return _start(load_job(config, [*overrides, *["overwrite=true"] * overwrite]), dry_run)
 
 
 def pages() -> "Pages":
-    from cubefactor.pipeline.running import Pages
+    from cubefactor.pipeline.jobs.running import Pages
     from cubefactor.report.index import render_index
     from cubefactor.report.page import render, thumbnail
 
@@ -57,7 +57,7 @@ def pages() -> "Pages":
 
 
 def _start(job: Job, dry_run: bool) -> Conclusion:
-    from cubefactor.pipeline.running import execute, rehearse
+    from cubefactor.pipeline.jobs.running import execute, rehearse
 
     if dry_run:
         import yaml

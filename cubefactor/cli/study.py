@@ -43,7 +43,7 @@ def _command(entry: Study) -> click.Command:
 def _run(entry: Study, input: str, folder: str, overwrite: bool, values: dict[str, Any]) -> str:
     """Returns the first table, which is the summary, and the files written."""
     from cubefactor.io.inputs import open_input
-    from cubefactor.pipeline.memory import block_bytes
+    from cubefactor.pipeline.data.memory import block_bytes
     from cubefactor.pipeline.studies.outputs import StudyOutput
 
     settings = entry.settings.pick(values)

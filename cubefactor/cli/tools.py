@@ -25,9 +25,9 @@ def info(input: str, as_json: bool, **values: Any) -> None:
     from dask.system import CPU_COUNT
 
     from cubefactor.io.inputs import describe, open_input
-    from cubefactor.pipeline import memory
-    from cubefactor.pipeline.info import describe_plan
-    from cubefactor.pipeline.layout import Demand
+    from cubefactor.pipeline.data import memory
+    from cubefactor.pipeline.data.layout import Demand
+    from cubefactor.pipeline.jobs.info import describe_plan
 
     settings = FitSettings.pick(values)
     array = open_input(input, **dict(Reading.pick(values)), block_bytes=memory.block_bytes(settings))
@@ -90,6 +90,6 @@ def simulate(output: str, overwrite: bool, **values: Any) -> None:
 @click.argument("folder")
 def report(folder: str) -> None:
     """Write FOLDER/report.html again, from the result that is there."""
-    from cubefactor.pipeline.running import rewrite_report
+    from cubefactor.pipeline.jobs.running import rewrite_report
 
     click.echo(rewrite_report(folder, pages()))

@@ -5,6 +5,7 @@ NumPy needs a pass for each step, and transposes one value at a time, which take
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -13,6 +14,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.lib.stride_tricks import as_strided
 
+from cubefactor.compiled import kernel
 from cubefactor.io.source import LARGEST_VALUE, Calibration
 
 _SIDE = 8  # of the squares that are transposed in registers
@@ -56,14 +58,6 @@ def _flat(array: np.ndarray, *, writeable: bool) -> tuple[np.ndarray, tuple[int,
     return as_strided(array, (span,), (array.itemsize,), writeable=writeable), steps
 
 
-def _compiled(function: Callable[..., None]) -> Any:
-    """Without fast-math, so that a value is the same on every processor."""
-    try:
-        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
-    except RuntimeError:  # there is nowhere to keep the machine code
-        return numba.njit(function, nogil=True, error_model="numpy")
-
-
 _intrinsic: Callable[..., Any] = intrinsic  # whose first argument is numba's, and not the caller's
 
 
@@ -104,7 +98,7 @@ def _calibrate(source: Any, start: int, target: Any, at: int, terms: Any, consta
         target[np.uintp(at) + band] = np.float32(np.nan) if is_missing else physical
 
 
-@_compiled
+@partial(kernel, fast_math=False)  # so that a value is the same on every processor
 def _convert(source: Any, steps: Any, target: Any, pitches: Any, shape: Any, terms: Any, constants: Any) -> None:
     lines, pixels, bands = shape
     tile = np.empty(min(_TILE, pixels) * bands, source.dtype)

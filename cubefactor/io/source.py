@@ -14,6 +14,7 @@ CUBE = ("y", "x", "band")
 IMAGES = ("image", "y", "x")
 MATRIX = ("sample", "feature")
 
+FORMAT_VERSION = 1  # of results and ingested cubes
 LARGEST_VALUE = 1e30  # anything beyond is some program's idea of a fill value
 
 Transform = tuple[float, ...]  # in GDAL's order: x, dx per column, dx per row, y, dy per column, dy per row

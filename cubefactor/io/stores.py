@@ -15,7 +15,7 @@ from cubefactor.io.envi import INTERLEAVES, RawTarget
 from cubefactor.io.envi_header import grid_fields, header_text
 from cubefactor.io.formats import is_zarr
 from cubefactor.io.grid import grid_of, placed_dataset
-from cubefactor.io.source import CUBE
+from cubefactor.io.source import CUBE, FORMAT_VERSION
 from cubefactor.io.tables import write_table
 
 __all__ = [
@@ -33,8 +33,6 @@ __all__ = [
 def write_zarr(dataset: xr.Dataset, url: files.PathLike) -> None:
     """Write a new store in consolidated Zarr 2, which every reader opens. Dask's workers write their own chunks."""
     from numcodecs import Blosc
-
-    from cubefactor.io.zarr_arrays import FORMAT_VERSION
 
     location = files.locate(url)
     dataset = dataset.drop_encoding().assign_attrs(cubefactor_format=FORMAT_VERSION)

@@ -12,10 +12,8 @@ import zarr
 from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.catalog import Catalog, Variable
-from cubefactor.io.source import plain
+from cubefactor.io.source import FORMAT_VERSION, plain
 from cubefactor.io.stored import Box, Shape
-
-FORMAT_VERSION = 1
 
 
 def check_version(attrs: Any, url: str) -> None:

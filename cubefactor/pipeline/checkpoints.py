@@ -15,10 +15,10 @@ import fsspec
 import numpy as np
 
 from cubefactor.errors import InputError
-from cubefactor.pipeline.engine import Engine
-from cubefactor.pipeline.matrix import Matrix
-from cubefactor.pipeline.runtime import log
-from cubefactor.pipeline.states import States, remove
+from cubefactor.pipeline.compute.engine import Engine
+from cubefactor.pipeline.compute.runtime import log
+from cubefactor.pipeline.compute.states import States, remove
+from cubefactor.pipeline.data.matrix import Matrix
 
 FORMAT_VERSION = 1
 _MOST_OF_THE_TIME = 0.03

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 from cubefactor.errors import StoppedError
 from cubefactor.pipeline.checkpoints import Checkpoints, Progress
-from cubefactor.pipeline.matrix import Matrix
-from cubefactor.pipeline.runtime import log
-from cubefactor.pipeline.states import States
+from cubefactor.pipeline.compute.runtime import log
+from cubefactor.pipeline.compute.states import States
+from cubefactor.pipeline.data.matrix import Matrix
 
 
 class Round(NamedTuple):

@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from cubefactor.errors import InputError
+from cubefactor.pipeline.data.sources import Source
 from cubefactor.pipeline.results import variable
-from cubefactor.pipeline.sources import Source
 from cubefactor.tasks.unmixing.matching import best_matches
 from cubefactor.tasks.unmixing.resampling import Sensor, resample
 

@@ -10,17 +10,17 @@ import numpy as np
 import xarray as xr
 
 from cubefactor.errors import InputError
-from cubefactor.pipeline import memory
-from cubefactor.pipeline.blocks import Block
-from cubefactor.pipeline.layout import Demand
+from cubefactor.pipeline.compute.runtime import Runtime, library_runtime
+from cubefactor.pipeline.data import memory
+from cubefactor.pipeline.data.blocks import Block
+from cubefactor.pipeline.data.layout import Demand
+from cubefactor.pipeline.data.matrix import Matrix
+from cubefactor.pipeline.data.sources import Data, Source
 from cubefactor.pipeline.loop import Fit, iterate
-from cubefactor.pipeline.matrix import Matrix
 from cubefactor.pipeline.methods.binary import FIGURES, Nbmf
 from cubefactor.pipeline.results import assemble, job_attributes, variable
-from cubefactor.pipeline.runtime import Runtime, library_runtime
-from cubefactor.pipeline.samplers import Work, approve, open_sampler, tuned
+from cubefactor.pipeline.sampling.samplers import Work, approve, open_sampler, tuned
 from cubefactor.pipeline.settings.nbmf import NbmfSettings
-from cubefactor.pipeline.sources import Data, Source
 from cubefactor.tasks.binary_start import sample_size
 from cubefactor.tasks.products import squared_residuals
 from cubefactor.tasks.samplers.base import Sampler

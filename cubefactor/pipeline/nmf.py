@@ -10,20 +10,20 @@ import numpy as np
 import xarray as xr
 
 from cubefactor.errors import InputError
-from cubefactor.pipeline import memory
-from cubefactor.pipeline.blocks import Block
-from cubefactor.pipeline.engine import Engine
-from cubefactor.pipeline.layout import Demand
+from cubefactor.pipeline.compute.engine import Engine
+from cubefactor.pipeline.compute.runtime import Runtime, library_runtime, single_threaded_blas
+from cubefactor.pipeline.data import memory
+from cubefactor.pipeline.data.blocks import Block
+from cubefactor.pipeline.data.layout import Demand
+from cubefactor.pipeline.data.matrix import Matrix
+from cubefactor.pipeline.data.sources import Data, Source
 from cubefactor.pipeline.loop import iterate
-from cubefactor.pipeline.matrix import Matrix
 from cubefactor.pipeline.methods.base import DEFAULT_MAX_ITER, Factors, NmfMethod
 from cubefactor.pipeline.methods.hals import Hals
 from cubefactor.pipeline.methods.papnmf import Papnmf
 from cubefactor.pipeline.methods.pnmf import Pnmf
 from cubefactor.pipeline.results import assemble, job_attributes
-from cubefactor.pipeline.runtime import Runtime, library_runtime, single_threaded_blas
 from cubefactor.pipeline.settings.nmf import NmfSettings
-from cubefactor.pipeline.sources import Data, Source
 from cubefactor.tasks.products import squared_residuals
 
 METHODS: dict[str, type[NmfMethod]] = {"hals": Hals, "pnmf": Pnmf, "papnmf": Papnmf}

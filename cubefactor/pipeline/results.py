@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from cubefactor.pipeline.matrix import Matrix
+from cubefactor.io.grid import place_maps
+from cubefactor.io.source import FORMAT_VERSION
+from cubefactor.pipeline.data.matrix import Matrix
+from cubefactor.pipeline.data.sources import Source
 from cubefactor.pipeline.settings.base import FitSettings
-from cubefactor.pipeline.sources import Source
 from cubefactor.tasks.screening import BORDER, EMPTY, GAPPY, VALID
 
-FORMAT_VERSION = 1
 _DATA_UNITS = object()
 
 # Name: (long name, units). A job describes its own further variables with `variable`.
@@ -60,11 +61,7 @@ def assemble(
         variables[name] = variable(dims, values, long_name, units if own is _DATA_UNITS else own)
     result = xr.Dataset(variables | dict(extra or {}), _coordinates(matrix, source, len(basis), len(history["error"])))
     result.attrs = {"Conventions": "CF-1.11", "cubefactor_format": FORMAT_VERSION, **attrs, **_masking(matrix, number)}
-    if source.kind != "cube":
-        return result
-    from cubefactor.io.grid import place_maps
-
-    return place_maps(result, source.labelled)
+    return place_maps(result, source.labelled) if source.kind == "cube" else result
 
 
 def job_attributes(job: str, settings: FitSettings, stop_reason: str) -> dict[str, Any]:

@@ -11,12 +11,12 @@ from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.grid import georeference, place_maps
 from cubefactor.io.stores import open_result, write_cube, write_zarr
-from cubefactor.pipeline.blocks import cut
-from cubefactor.pipeline.memory import BLOCK_BYTES
+from cubefactor.pipeline.compute.runtime import single_threaded_blas
+from cubefactor.pipeline.compute.states import remove
+from cubefactor.pipeline.data.blocks import cut
+from cubefactor.pipeline.data.memory import BLOCK_BYTES
 from cubefactor.pipeline.results import variable
-from cubefactor.pipeline.runtime import single_threaded_blas
 from cubefactor.pipeline.settings.simulate import SimulateSettings
-from cubefactor.pipeline.states import remove
 from cubefactor.tasks.simulation import Landscape
 
 _CRS, _TRANSFORM = "EPSG:32611", (500_000, 30, 0, 4_200_000, 0, -30)

@@ -9,18 +9,18 @@ import numpy as np
 import xarray as xr
 
 from cubefactor.errors import InputError
-from cubefactor.pipeline.blocks import Block
-from cubefactor.pipeline.layout import Demand
+from cubefactor.pipeline.compute.runtime import Runtime, library_runtime, log
+from cubefactor.pipeline.data.blocks import Block
+from cubefactor.pipeline.data.layout import Demand
+from cubefactor.pipeline.data.matrix import Matrix
+from cubefactor.pipeline.data.sources import Data, Source
 from cubefactor.pipeline.loop import iterate
-from cubefactor.pipeline.matrix import Matrix
+from cubefactor.pipeline.methods.blind import BlindUnmixing
 from cubefactor.pipeline.naming import Matches, Spectra, SpectraLike, over_features, sensor_of
 from cubefactor.pipeline.nmf import require_rank
 from cubefactor.pipeline.results import assemble, job_attributes, variable
-from cubefactor.pipeline.runtime import Runtime, library_runtime, log
 from cubefactor.pipeline.settings.base import MAX_RANK
 from cubefactor.pipeline.settings.unmix import UnmixSettings
-from cubefactor.pipeline.sources import Data, Source
-from cubefactor.pipeline.unmix_blind import BlindUnmixing
 from cubefactor.tasks.unmixing.abundances import Unmixer, unit_factor
 from cubefactor.tasks.unmixing.pool import POOL_SIZE
 from cubefactor.tasks.unmixing.resampling import Sensor

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cubefactor.tasks.compiled import kernel
+from cubefactor.compiled import kernel
 from cubefactor.tasks.products import (
     TILE,
     TILES_IN_FLOAT32,

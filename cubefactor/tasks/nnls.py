@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cubefactor.tasks.compiled import kernel
+from cubefactor.compiled import kernel
 from cubefactor.tasks.nnls_lanes import pivot_in_lanes
 
 _TABLE_MAX_K = 12  # 2^k maps of (k + 1)² numbers still fit in the cache

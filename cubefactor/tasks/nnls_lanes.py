@@ -6,7 +6,7 @@ whose sample is solved takes the next one.
 
 import numpy as np
 
-from cubefactor.tasks.compiled import kernel
+from cubefactor.compiled import kernel
 
 _LANES = 48  # not a power of two, whose strides would collide in the cache
 _MOST_STEPS = 16

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cubefactor.tasks.compiled import kernel
+from cubefactor.compiled import kernel
 from cubefactor.tasks.simd import COLUMNS, LANES, ROWS, inner_tile, prefetch, product_tile
 
 TILE = 64  # samples handled together: with a few hundred bands they stay in the second-level cache

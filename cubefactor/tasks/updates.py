@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from cubefactor.tasks.compiled import FAST_MATH, kernel
+from cubefactor.compiled import FAST_MATH, kernel
 from cubefactor.tasks.products import TILE, add_product
 from cubefactor.tasks.simd import COLUMNS, LANES, row_tile
 

@@ -1,6 +1,6 @@
 import pytest
 
-from cubefactor.pipeline.clusters import queue_cluster
+from cubefactor.pipeline.jobs.clusters import queue_cluster
 from cubefactor.pipeline.settings.jobs import Running
 
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from cubefactor import InputError, open_result
-from cubefactor.pipeline.config import load_job
+from cubefactor.pipeline.jobs.config import load_job
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 PLAIN = "job: nmf\ninput: in/a.tif\noutput: out\nk: 10\n"

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import cubefactor
-from cubefactor.pipeline.memory import PROCESS_BYTES
+from cubefactor.pipeline.data.memory import PROCESS_BYTES
 from tests.references import mixture
 
 SHAPE = (400, 250, 100)  # 40 MB

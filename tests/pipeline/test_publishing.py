@@ -16,8 +16,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from cubefactor import OutputBusyError, open_result
 from cubefactor.io import stores
-from cubefactor.pipeline import locks
-from cubefactor.pipeline.publishing import Output
+from cubefactor.pipeline.jobs import locks
+from cubefactor.pipeline.jobs.publishing import Output
 
 
 class Crash(BaseException):

@@ -18,8 +18,8 @@ from distributed import Client
 import cubefactor
 from cubefactor import CubefactorError, InputError, StoppedError
 from cubefactor.cli.main import cli
-from cubefactor.pipeline import qpu
-from cubefactor.pipeline.qpu_ledger import Ledger
+from cubefactor.pipeline.sampling import qpu
+from cubefactor.pipeline.sampling.ledger import Ledger
 from cubefactor.pipeline.settings.studies import AnnealingSettings, CalibrateSettings
 from cubefactor.pipeline.studies import annealing, calibrate
 from cubefactor.tasks.samplers.qpu import disconnect

@@ -9,7 +9,7 @@ from distributed import Client
 
 from benchmarks.mixtures import published
 from cubefactor import InputError, open_cube, score, unmix
-from cubefactor.pipeline.runtime import library_runtime
+from cubefactor.pipeline.compute.runtime import library_runtime
 from cubefactor.pipeline.settings.unmix import UnmixSettings
 from cubefactor.pipeline.unmix import fit
 from tests.tasks.unmixing.scenes import WAVELENGTHS, angles, materials, mix

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from PIL import Image
 
-from cubefactor.pipeline.overview import overview
+from cubefactor.pipeline.data.overview import overview
 
 
 def cube_result(k=3, height=12, width=16, bands=20, *, names=None, wavelength=None, iterations=4):

@@ -27,7 +27,7 @@ def test_the_kernel_is_right_on_other_cpus(cpu, lanes):
 def test_kernels_run_where_no_folder_can_hold_their_cache(tmp_path):
     (tmp_path / "__pycache__").write_text("a file in the way, as even root cannot write here")
     (tmp_path / "doubling.py").write_text(
-        "from cubefactor.tasks.compiled import kernel\n@kernel\ndef double(x): return 2 * x\nprint(double(21))"
+        "from cubefactor.compiled import kernel\n@kernel\ndef double(x): return 2 * x\nprint(double(21))"
     )
     blocked = str(tmp_path / "__pycache__" / "cache")
     homes = {"NUMBA_CACHE_DIR": blocked, "XDG_CACHE_HOME": blocked, "HOME": blocked}

@@ -6,11 +6,11 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from cubefactor.pipeline.blocks import Block
+from cubefactor.pipeline.compute.states import States
+from cubefactor.pipeline.data.blocks import Block
+from cubefactor.pipeline.data.matrix import Matrix
 from cubefactor.pipeline.loop import Round
-from cubefactor.pipeline.matrix import Matrix
 from cubefactor.pipeline.settings.nmf import NmfSettings
-from cubefactor.pipeline.states import States
 from cubefactor.tasks import starts
 from cubefactor.tasks.fused import Operator, Sums, update_block
 from cubefactor.tasks.products import squared_residuals

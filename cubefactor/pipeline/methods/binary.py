@@ -6,11 +6,11 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from cubefactor.pipeline.blocks import Block
+from cubefactor.pipeline.compute.states import States
+from cubefactor.pipeline.data.blocks import Block
+from cubefactor.pipeline.data.matrix import Matrix
 from cubefactor.pipeline.loop import Round
-from cubefactor.pipeline.matrix import Matrix
 from cubefactor.pipeline.settings.nbmf import NbmfSettings
-from cubefactor.pipeline.states import States
 from cubefactor.tasks.binary_start import annealed_start, polish, random_codes
 from cubefactor.tasks.binary_step import Changes, Search, best_basis, revive, sums_of
 from cubefactor.tasks.fused import Sums

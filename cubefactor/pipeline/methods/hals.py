@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from cubefactor.pipeline.engine import Engine
-from cubefactor.pipeline.layout import Demand
+from cubefactor.pipeline.compute.engine import Engine
+from cubefactor.pipeline.compute.runtime import Runtime
+from cubefactor.pipeline.compute.states import States
+from cubefactor.pipeline.data.layout import Demand
+from cubefactor.pipeline.data.matrix import Matrix
+from cubefactor.pipeline.data.sources import Source
 from cubefactor.pipeline.loop import iterate
-from cubefactor.pipeline.matrix import Matrix
 from cubefactor.pipeline.methods.base import DEFAULT_MAX_ITER, DEFAULT_TOL, Model, Move, NmfMethod
-from cubefactor.pipeline.runtime import Runtime
-from cubefactor.pipeline.sources import Source
-from cubefactor.pipeline.states import States
 from cubefactor.tasks import starts
 from cubefactor.tasks.fused import update_basis
 from cubefactor.tasks.updates import Sweep

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from cubefactor.pipeline.compute.states import States
 from cubefactor.pipeline.methods.base import Model, Move, NmfMethod
-from cubefactor.pipeline.states import States
 from cubefactor.tasks.fused import update_basis
 from cubefactor.tasks.updates import Descend
 

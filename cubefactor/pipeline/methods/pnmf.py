@@ -1,7 +1,7 @@
 """PNMF: Lee and Seung's multiplicative updates over column blocks (Robila and Maciak, Eq. 6)."""
 
+from cubefactor.pipeline.compute.states import States
 from cubefactor.pipeline.methods.base import Model, Move, NmfMethod
-from cubefactor.pipeline.states import States
 from cubefactor.tasks.fused import update_basis
 from cubefactor.tasks.updates import Multiply
 

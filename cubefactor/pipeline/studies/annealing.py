@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from cubefactor.pipeline import nbmf
+from cubefactor.pipeline.compute.runtime import library_runtime, log
+from cubefactor.pipeline.data.matrix import Matrix
+from cubefactor.pipeline.data.sources import Data, Source
 from cubefactor.pipeline.loop import iterate
-from cubefactor.pipeline.matrix import Matrix
 from cubefactor.pipeline.methods.binary import Nbmf
-from cubefactor.pipeline.runtime import library_runtime, log
-from cubefactor.pipeline.samplers import Work, approve, open_sampler, tuned
+from cubefactor.pipeline.sampling.samplers import Work, approve, open_sampler, tuned
 from cubefactor.pipeline.settings.nbmf import NbmfSettings
 from cubefactor.pipeline.settings.studies import AnnealingSettings
-from cubefactor.pipeline.sources import Data, Source
 from cubefactor.pipeline.studies.stages import STAGES, Stage, draw_samples, real_bases, stages
 from cubefactor.tasks.samplers.base import Sampler
 from cubefactor.tasks.samplers.qubos import Qubos

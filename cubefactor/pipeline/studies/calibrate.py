@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from cubefactor.pipeline.runtime import library_runtime, log
-from cubefactor.pipeline.samplers import Work, approve, open_sampler, tuned
+from cubefactor.pipeline.compute.runtime import library_runtime, log
+from cubefactor.pipeline.compute.sweeps import add
+from cubefactor.pipeline.data.sources import Data, Source
+from cubefactor.pipeline.sampling.samplers import Work, approve, open_sampler, tuned
 from cubefactor.pipeline.settings.nbmf import NbmfSettings
 from cubefactor.pipeline.settings.studies import CalibrateSettings
-from cubefactor.pipeline.sources import Data, Source
 from cubefactor.pipeline.studies.stages import STAGES, Stage, draw_samples, real_bases, stages
-from cubefactor.pipeline.sweeps import add
 from cubefactor.tasks.samplers.base import Sampler, Tally
 
 _SAMPLES = 4096

@@ -16,14 +16,15 @@ from dask.system import CPU_COUNT
 from dask.task_spec import Task
 from dask.typing import Key
 
-from cubefactor.pipeline import memory, nmf
-from cubefactor.pipeline.engine import Engine, Held
+from cubefactor.pipeline import nmf
+from cubefactor.pipeline.compute.engine import Engine, Held
+from cubefactor.pipeline.compute.runtime import Runtime, log, single_threaded_blas
+from cubefactor.pipeline.data import memory
+from cubefactor.pipeline.data.matrix import Matrix
+from cubefactor.pipeline.data.sources import Data, Source
 from cubefactor.pipeline.loop import Fit, iterate
-from cubefactor.pipeline.matrix import Matrix
-from cubefactor.pipeline.runtime import Runtime, log, single_threaded_blas
 from cubefactor.pipeline.settings.nmf import NmfSettings
 from cubefactor.pipeline.settings.scaling import ScalingSettings
-from cubefactor.pipeline.sources import Data, Source
 
 METHODS = ("pnmf", "papnmf")
 FIRST_STEPS = (0.0001, 0.001, 0.01, 0.1, 1.0)

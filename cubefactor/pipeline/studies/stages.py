@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cubefactor.pipeline import nbmf
-from cubefactor.pipeline.layout import Demand
+from cubefactor.pipeline.compute.runtime import Runtime
+from cubefactor.pipeline.data.layout import Demand
+from cubefactor.pipeline.data.matrix import Matrix
+from cubefactor.pipeline.data.sources import Source
 from cubefactor.pipeline.loop import Round
-from cubefactor.pipeline.matrix import Matrix
 from cubefactor.pipeline.methods.binary import Nbmf
-from cubefactor.pipeline.runtime import Runtime
 from cubefactor.pipeline.settings.nbmf import NbmfSettings
-from cubefactor.pipeline.sources import Source
 from cubefactor.tasks.products import squared_residuals
 from cubefactor.tasks.samplers.anneal import Anneal
 from cubefactor.tasks.samplers.base import Sampler

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cubefactor.tasks.compiled import kernel
+from cubefactor.compiled import kernel
 from cubefactor.tasks.samplers.base import Sampler, Samples, Seed, Tally
 from cubefactor.tasks.samplers.lanes import WIDTH, load, new_tile, store, where_less
 from cubefactor.tasks.samplers.qubos import Qubos

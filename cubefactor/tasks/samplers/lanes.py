@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.extending import models, overload, register_model
 
-from cubefactor.tasks.compiled import kernel
+from cubefactor.compiled import kernel
 from cubefactor.tasks.simd import LANES
 
 intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument of each call

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from cubefactor.tasks.compiled import kernel
+from cubefactor.compiled import kernel
 from cubefactor.tasks.products import project
 
 _TILE = 64

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cubefactor.tasks.compiled import kernel
+from cubefactor.compiled import kernel
 from cubefactor.tasks.nnls import solve_nonnegative
 
 _ROUNDS = 25

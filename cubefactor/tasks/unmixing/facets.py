@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cubefactor.tasks.compiled import kernel
+from cubefactor.compiled import kernel
 from cubefactor.tasks.unmixing.archetypes import cone_fit
 
 # Few pixels touch a sharp face, which makes the likelihood rough. So amounts are blurred by noise, less and less.

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cubefactor.compiled import kernel
 from cubefactor.errors import InputError
-from cubefactor.tasks.compiled import kernel
 from cubefactor.tasks.products import frozen, project
 from cubefactor.tasks.unmixing.subspace import Subspace, find_subspace
 

@@ -14,10 +14,10 @@ from uuid import uuid4
 import numpy as np
 
 from cubefactor.errors import CubefactorError, StoppedError
-from cubefactor.pipeline.qpu_ledger import Ledger
-from cubefactor.pipeline.runtime import Runtime
+from cubefactor.pipeline.compute.runtime import Runtime
+from cubefactor.pipeline.compute.sweeps import add
+from cubefactor.pipeline.sampling.ledger import Ledger
 from cubefactor.pipeline.settings.nbmf import SamplerSettings
-from cubefactor.pipeline.sweeps import add
 from cubefactor.tasks.samplers.base import Annealer, Samples, Seed
 from cubefactor.tasks.samplers.qpu import Chip, Fault, disconnect
 from cubefactor.tasks.samplers.qubos import Qubos

@@ -15,11 +15,11 @@ import cubefactor
 from cubefactor.errors import InputError
 from cubefactor.io import stores
 from cubefactor.io.files import shown
-from cubefactor.pipeline import publishing
-from cubefactor.pipeline.overview import Overview, overview
-from cubefactor.pipeline.publishing import Output
+from cubefactor.pipeline.compute.runtime import Runtime
+from cubefactor.pipeline.data.overview import Overview, overview
+from cubefactor.pipeline.jobs import publishing
+from cubefactor.pipeline.jobs.publishing import Output
 from cubefactor.pipeline.results import MASKING
-from cubefactor.pipeline.runtime import Runtime
 from cubefactor.pipeline.settings.jobs import Job
 
 Renderer = Callable[[xr.Dataset, Mapping[str, Any], Mapping[str, np.ndarray]], str]

@@ -14,11 +14,11 @@ from cubefactor.errors import CubefactorError, InputError, StoppedError
 from cubefactor.io import files
 from cubefactor.io.envi import data_beside
 from cubefactor.io.envi_header import Header
-from cubefactor.pipeline.engine import Engine
-from cubefactor.pipeline.jobs import Scene, open_scene, run_job
-from cubefactor.pipeline.outputs import Renderer
-from cubefactor.pipeline.publishing import Output
-from cubefactor.pipeline.runtime import Runtime, log, single_threaded_blas
+from cubefactor.pipeline.compute.engine import Engine
+from cubefactor.pipeline.compute.runtime import Runtime, log, single_threaded_blas
+from cubefactor.pipeline.jobs.outputs import Renderer
+from cubefactor.pipeline.jobs.publishing import Output
+from cubefactor.pipeline.jobs.scenes import Scene, open_scene, run_job
 from cubefactor.pipeline.settings.jobs import Job
 
 MAX_SCENES = 100_000

@@ -13,11 +13,11 @@ import xarray as xr
 
 from cubefactor.io import files
 from cubefactor.io.inputs import fingerprint, open_input
-from cubefactor.pipeline import memory
-from cubefactor.pipeline.clusters import require_visible
-from cubefactor.pipeline.outputs import Renderer, describe_run, file_names, write_result
-from cubefactor.pipeline.publishing import REPORT, Output
-from cubefactor.pipeline.runtime import Runtime, log
+from cubefactor.pipeline.compute.runtime import Runtime, log
+from cubefactor.pipeline.data import memory
+from cubefactor.pipeline.jobs.clusters import require_visible
+from cubefactor.pipeline.jobs.outputs import Renderer, describe_run, file_names, write_result
+from cubefactor.pipeline.jobs.publishing import REPORT, Output
 from cubefactor.pipeline.settings.jobs import Job, Reading
 
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
-from cubefactor.pipeline.engine import Engine, task_name
-from cubefactor.pipeline.states import Outcome, States, Stored, resolve
+from cubefactor.pipeline.compute.engine import Engine, task_name
+from cubefactor.pipeline.compute.states import Outcome, States, Stored, resolve
 
 Combine = Callable[[Any, Any], Any]
 _MOST_BLOCKS_IN_A_TASK = 32

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from cubefactor.pipeline.blocks import Block, Window
-from cubefactor.pipeline.sources import Source
+from cubefactor.pipeline.data.blocks import Block, Window
+from cubefactor.pipeline.data.sources import Source
 from cubefactor.tasks.screening import VALID
 
 Overview = dict[str, Any]

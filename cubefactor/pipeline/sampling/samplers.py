@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 from cubefactor.errors import InputError
-from cubefactor.pipeline.runtime import Runtime, log
+from cubefactor.pipeline.compute.runtime import Runtime, log
 from cubefactor.pipeline.settings.nbmf import OCEAN_SAMPLERS, SamplerSettings
 from cubefactor.tasks.samplers.anneal import Anneal
 from cubefactor.tasks.samplers.auto import Auto
@@ -49,7 +49,7 @@ def open_sampler(settings: SamplerSettings, k: int, columns: int, runtime: Runti
         path = OCEAN_SAMPLERS.get(name, name)
         yield tuned(Neal() if name == "neal" else Ocean(path=path, **_OCEAN_DEFAULTS.get(name, {})), **options)
     else:
-        from cubefactor.pipeline.qpu import open_qpu
+        from cubefactor.pipeline.sampling.qpu import open_qpu
 
         with open_qpu(settings, k, columns, runtime) as qpu:
             yield tuned(qpu, **options)

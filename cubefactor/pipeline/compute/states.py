@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import fsspec
 import numpy as np
 
-from cubefactor.pipeline.engine import Held
+from cubefactor.pipeline.compute.engine import Held
 
 
 class Stored(NamedTuple):

@@ -4,10 +4,10 @@ from typing import Any
 
 import xarray as xr
 
-from cubefactor.pipeline.layout import Demand, Layout
-from cubefactor.pipeline.memory import Budget
+from cubefactor.pipeline.data.layout import Demand, Layout
+from cubefactor.pipeline.data.memory import Budget
+from cubefactor.pipeline.data.sources import Source
 from cubefactor.pipeline.settings.base import FitSettings
-from cubefactor.pipeline.sources import Source
 
 
 def describe_plan(array: xr.DataArray, settings: FitSettings, demand: Demand, threads: int) -> dict[str, Any]:

@@ -8,16 +8,16 @@ from dask.system import CPU_COUNT
 from cubefactor.errors import CubefactorError, InputError
 from cubefactor.io import files
 from cubefactor.io.stores import open_result, write_table
-from cubefactor.pipeline import batch
-from cubefactor.pipeline.clusters import cluster_runtime, require_visible
-from cubefactor.pipeline.info import describe_plan
-from cubefactor.pipeline.jobs import Scene, identity, is_current, job_module, open_scene, run_job
+from cubefactor.pipeline.data.overview import Overview
+from cubefactor.pipeline.data.sources import Source
+from cubefactor.pipeline.jobs import batch
+from cubefactor.pipeline.jobs.clusters import cluster_runtime, require_visible
+from cubefactor.pipeline.jobs.info import describe_plan
+from cubefactor.pipeline.jobs.outputs import Renderer, file_names, read_overview
+from cubefactor.pipeline.jobs.publishing import REPORT, Output
+from cubefactor.pipeline.jobs.scenes import Scene, identity, is_current, job_module, open_scene, run_job
 from cubefactor.pipeline.nmf import require_rank
-from cubefactor.pipeline.outputs import Renderer, file_names, read_overview
-from cubefactor.pipeline.overview import Overview
-from cubefactor.pipeline.publishing import REPORT, Output
 from cubefactor.pipeline.settings.jobs import Job
-from cubefactor.pipeline.sources import Source
 
 SUMMARY, INDEX = "summary.csv", "index.html"
 

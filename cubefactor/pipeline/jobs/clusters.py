@@ -16,9 +16,9 @@ from dask.system import CPU_COUNT
 import cubefactor
 from cubefactor.errors import CubefactorError, InputError
 from cubefactor.io.files import shown
-from cubefactor.pipeline.engine import Engine
-from cubefactor.pipeline.memory import Budget, block_bytes
-from cubefactor.pipeline.runtime import Runtime, current_runtime, log, single_threaded_blas
+from cubefactor.pipeline.compute.engine import Engine
+from cubefactor.pipeline.compute.runtime import Runtime, current_runtime, log, single_threaded_blas
+from cubefactor.pipeline.data.memory import Budget, block_bytes
 from cubefactor.pipeline.settings.base import FitSettings
 from cubefactor.pipeline.settings.jobs import Running
 

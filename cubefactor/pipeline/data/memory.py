@@ -6,9 +6,9 @@ import psutil
 from dask.utils import format_bytes
 
 from cubefactor.errors import InputError
+from cubefactor.io.blocks import BLOCK_BYTES
 from cubefactor.pipeline.settings.base import FitSettings
 
-BLOCK_BYTES = 16 * 2**20
 PROCESS_BYTES = 450 * 2**20  # the interpreter, the libraries, the compiler and the report
 _SMALLEST_BLOCK = 2**20
 _BLOCKS_IN_A_TASK = 5  # a block as stored, converted and screened, and what is computed from it

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cubefactor.errors import InputError
-from cubefactor.pipeline import memory
-from cubefactor.pipeline.blocks import Window, cut, windows
+from cubefactor.pipeline.data import memory
+from cubefactor.pipeline.data.blocks import Window, cut, windows
+from cubefactor.pipeline.data.sources import Source
 from cubefactor.pipeline.settings.base import FitSettings
-from cubefactor.pipeline.sources import Source
 
 _MOST_BLOCKS = 2**22
 

@@ -12,7 +12,7 @@ import dask.array as da
 import fsspec
 import numpy as np
 
-from cubefactor.pipeline.blocks import Window, as_float32
+from cubefactor.pipeline.data.blocks import Window, as_float32
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ import numpy as np
 import xarray as xr
 
 from cubefactor.errors import InputError
-from cubefactor.pipeline.blocks import Block
+from cubefactor.pipeline.compute.runtime import log
+from cubefactor.pipeline.compute.states import States
+from cubefactor.pipeline.data.blocks import Block
+from cubefactor.pipeline.data.matrix import Matrix
 from cubefactor.pipeline.loop import Round
-from cubefactor.pipeline.matrix import Matrix
 from cubefactor.pipeline.results import variable
-from cubefactor.pipeline.runtime import log
 from cubefactor.pipeline.settings.unmix import UnmixSettings
-from cubefactor.pipeline.states import States
 from cubefactor.tasks.draws import uniform
 from cubefactor.tasks.unmixing import refining
 from cubefactor.tasks.unmixing.abundances import Unmixer

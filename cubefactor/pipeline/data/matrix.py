@@ -10,15 +10,15 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
-from cubefactor.pipeline.blocks import Block
-from cubefactor.pipeline.engine import Engine, task_name
-from cubefactor.pipeline.layout import Demand, Layout
-from cubefactor.pipeline.runtime import Runtime
+from cubefactor.pipeline.compute.engine import Engine, task_name
+from cubefactor.pipeline.compute.runtime import Runtime
+from cubefactor.pipeline.compute.states import Outcome, States, Stored, resolve
+from cubefactor.pipeline.compute.sweeps import Combine, Groups, Pass, add
+from cubefactor.pipeline.data.blocks import Block
+from cubefactor.pipeline.data.layout import Demand, Layout
+from cubefactor.pipeline.data.sources import Source
+from cubefactor.pipeline.data.survey import survey
 from cubefactor.pipeline.settings.base import FitSettings
-from cubefactor.pipeline.sources import Source
-from cubefactor.pipeline.states import Outcome, States, Stored, resolve
-from cubefactor.pipeline.survey import survey
-from cubefactor.pipeline.sweeps import Combine, Groups, Pass, add
 from cubefactor.tasks.screening import VALID
 
 Step = Callable[..., tuple[Any, Any]]

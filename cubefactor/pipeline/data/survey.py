@@ -8,13 +8,13 @@ import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from cubefactor.errors import InputError
-from cubefactor.pipeline.blocks import Block, Window, chunk_graph, independent_readers, load
-from cubefactor.pipeline.layout import Layout
-from cubefactor.pipeline.overview import Quicklook, previews
-from cubefactor.pipeline.runtime import Runtime, log
-from cubefactor.pipeline.staging import Staged
-from cubefactor.pipeline.states import Outcome, States
-from cubefactor.pipeline.sweeps import Groups, Pass
+from cubefactor.pipeline.compute.runtime import Runtime, log
+from cubefactor.pipeline.compute.states import Outcome, States
+from cubefactor.pipeline.compute.sweeps import Groups, Pass
+from cubefactor.pipeline.data.blocks import Block, Window, chunk_graph, independent_readers, load
+from cubefactor.pipeline.data.layout import Layout
+from cubefactor.pipeline.data.overview import Quicklook, previews
+from cubefactor.pipeline.data.staging import Staged
 from cubefactor.tasks.draws import uniform
 from cubefactor.tasks.screening import BORDER, EMPTY, GAPPY, VALID, Census
 

@@ -16,9 +16,9 @@ from uuid import uuid4
 import dask
 from threadpoolctl import ThreadpoolController
 
-from cubefactor.pipeline.engine import Engine
-from cubefactor.pipeline.memory import Budget
-from cubefactor.pipeline.states import remove
+from cubefactor.pipeline.compute.engine import Engine
+from cubefactor.pipeline.compute.states import remove
+from cubefactor.pipeline.data.memory import Budget
 
 log = logging.getLogger("cubefactor")
 

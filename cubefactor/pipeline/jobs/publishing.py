@@ -12,7 +12,7 @@ from uuid import uuid4
 
 from cubefactor.errors import InputError, OutputBusyError
 from cubefactor.io import files
-from cubefactor.pipeline.locks import locked
+from cubefactor.pipeline.jobs.locks import locked
 
 RUN, REPORT, STORE, OVERVIEW = "run.json", "report.html", "result.zarr", "overview.npz"
 GEOTIFF, SPECTRA = "abundances.tif", "endmembers.csv"
