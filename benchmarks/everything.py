@@ -35,7 +35,7 @@ LARGER = Scene("larger", 3072, 1024, 61, 3, "float64")  # 1.5 GB on disk
 NARROW_CHIP = Scene("narrow", 100, 100, 61, 3, "int16")
 FLIGHT_LINE = Scene("line", 6000, 64, 224, 30, "int16", half_empty=True)
 LIMIT = "800MB"  # for the job on threads, and for each worker process
-PEER_SECONDS = 40  # a peer that takes longer is stopped, and counted as if it had finished then
+PEER_SECONDS = 30  # a peer that takes longer is stopped, and counted as if it had finished then
 INTERFACES, SCHEDULERS = ("command", "config", "Python"), ("threads", "distributed")
 
 

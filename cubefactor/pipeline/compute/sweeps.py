@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
@@ -18,6 +19,10 @@ from cubefactor.pipeline.compute.states import Outcome, States, Stored, resolve
 Combine = Callable[[Any, Any], Any]
 _MOST_BLOCKS_IN_A_TASK = 32
 _FAN_IN = 16
+
+# Once glibc has freed an array this large, it keeps smaller ones for reuse. Until then every round's coefficients
+# are fresh pages, and faulting them in takes a fifth of the round.
+np.empty(2**25 - 2**16, np.uint8)
 
 
 def add(first: Any, second: Any) -> Any:
