@@ -1,6 +1,7 @@
 """Unattended runs: a cube larger than the budget, processes against threads, many blocks, and checkpoints."""
 
 import json
+import logging
 import os
 import shutil
 import sys
@@ -68,36 +69,43 @@ def processes_against_threads(folder: Path) -> None:
         "`nmf`, 50 PNMF iterations": partial(cubefactor.nmf, cube, 8, method="pnmf", max_iter=50, tol=0),
         "`nbmf`": partial(cubefactor.nbmf, cube, 8),
     }
-    threads = {name: timed(job, 3)[0] for name, job in jobs.items()}
+    command = partial(run, *CUBEFACTOR, "unmix", cube.encoding["source"], "-k", 8, "-o", folder / "cli", "--overwrite")
+    threads, alone = {name: timed(job, 3)[0] for name, job in jobs.items()}, timed(command, 2)[0]
     header("A million pixels", "Two threads, s", "Two running worker processes, s", "Times that")
     with two_processes() as cluster, Client(cluster):
         for name, job in jobs.items():
             seconds = timed(job, 3)[0]
             row(name, threads[name], seconds, ratio(seconds, threads[name]))
+        seconds = timed(partial(command, "--scheduler", cluster.scheduler_address), 2)[0]
+        row("The `unmix` command, with `--scheduler`", alone, seconds, ratio(seconds, alone))
+    seconds = command("--processes")[0]
+    row("The same, starting its own with `--processes`", alone, seconds, ratio(seconds, alone))
 
 
 def many_blocks(folder: Path) -> None:
     """The client and the scheduler share this process, so its CPU time is all that is not the workers'."""
-    cube = cubefactor.open_cube(folder / f"{MILLION.name}.hdr")
     header("Blocks", "Tasks an iteration", "Scheduler and client, CPU ms an iteration", "kB moved an iteration")
+    log, readings = logging.getLogger("cubefactor"), []
+
+    def read_counters(record: logging.LogRecord) -> bool:
+        if hasattr(record, "progress"):
+            traffic = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+            readings.append([cluster.scheduler.n_tasks, time.process_time() * 1e3, traffic / 1e3])
+        return False
+
+    log.setLevel(logging.INFO)
+    log.addFilter(read_counters)
     with two_processes() as cluster, Client(cluster):
-
-        def spent(size: int, iterations: int) -> np.ndarray:
-            def counters() -> np.ndarray:
-                traffic = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
-                return np.array([cluster.scheduler.n_tasks, time.process_time() * 1e3, traffic / 1e3])
-
-            before = counters()
-            cubefactor.nmf(cube, 8, method="pnmf", max_iter=iterations, tol=0, block_size=size)
-            return counters() - before
-
         for blocks in 64, 256, 1024, 4096:
-            size = cube.nbytes // blocks
-            row(blocks, *(f"{value:,.0f}" for value in (spent(size, 24) - spent(size, 4)) / 20))
+            size = 4 * MILLION.height * MILLION.width * MILLION.bands // blocks
+            cube = cubefactor.open_cube(folder / f"{MILLION.name}.hdr", block_bytes=size)
+            readings.clear()
+            cubefactor.nmf(cube, 8, method="pnmf", max_iter=10, tol=0, block_size=size)
+            row(blocks, *(f"{value:,.0f}" for value in np.median(np.diff(readings, axis=0), axis=0)))
 
 
 def checkpoints(folder: Path) -> None:
-    job = "nmf", folder / f"{MILLION.name}.hdr", "-k", 8, "--method", "pnmf", "--max-iter", 300, "--tol", 0
+    job = "nmf", folder / f"{MILLION.name}.hdr", "-k", 8, "--method", "pnmf", "--max-iter", 150, "--tol", 0
     run(*CUBEFACTOR, *job, "-o", folder / "out", "--checkpoint-seconds", 0)
     timings = json.loads((folder / "out/run.json").read_text())["timings"]
     print(f"\nThe most frequent checkpoints take {timings['checkpoint'] / timings['iterate']:.1%} of the time.")

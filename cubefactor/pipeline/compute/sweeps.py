@@ -9,20 +9,16 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
+from cubefactor.pipeline.compute.allocator import reuse_freed_memory
 from cubefactor.pipeline.compute.engine import Engine, task_name
 from cubefactor.pipeline.compute.states import Outcome, States, Stored, resolve
 
 Combine = Callable[[Any, Any], Any]
 _MOST_BLOCKS_IN_A_TASK = 32
 _FAN_IN = 16
-
-# Once glibc has freed an array this large, it keeps smaller ones for reuse. Until then every round's coefficients
-# are fresh pages, and faulting them in takes a fifth of the round.
-np.empty(2**25 - 2**16, np.uint8)
 
 
 def add(first: Any, second: Any) -> Any:
@@ -111,6 +107,7 @@ def _tree(combine: Combine, leaf: Callable[[int], Any], places: range) -> Any:
 
 
 def _run_group(work: Pass, numbers: range, blocks: Outcome, states: Outcome | None) -> Outcome:
+    reuse_freed_memory()
     items: list[Any] = [None] * len(numbers)
 
     def run_block(i: int) -> Any:
