@@ -3,18 +3,22 @@
 import os
 import sys
 import tempfile
+import time
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from unittest.mock import patch
 
 import dask
 import numpy as np
 from dask.system import CPU_COUNT
-from sklearn.decomposition import NMF
+from sklearn.decomposition import NMF, _nmf
 
 import cubefactor
 from benchmarks.mixtures import DATA
 from benchmarks.timing import CUBEFACTOR, header, ratio, row, run, timed
+from cubefactor.pipeline.methods.pnmf import Pnmf
 
 SHAPES = (200, 8), (100, 3), (100, 20), (425, 3), (425, 20)
 SAMSON = DATA / "unmixing/samson/samson_1.mat"
@@ -31,25 +35,32 @@ def pixels(bands: int, k: int) -> np.ndarray:
     return np.maximum(cube, 0, out=cube).reshape(-1, bands)
 
 
-def iteration_seconds(fit, few: int, many: int) -> float:
-    """The slope between two runs, which leaves out what each spends before and after its iterations."""
-    return (timed(partial(fit, many), 2)[0] - timed(partial(fit, few), 2)[0]) / (many - few)
+def iteration_seconds(fit: Callable[[], object], owner: object, name: str) -> float:
+    """The median time between calls of `owner.name`, which `fit` makes once an iteration."""
+    original, moments = getattr(owner, name), []
+
+    def timing(*arguments, **options):
+        moments.append(time.perf_counter())
+        return original(*arguments, **options)
+
+    with patch.object(owner, name, timing):
+        fit()
+    return float(np.median(np.diff(moments)))
 
 
-def iterations(data: np.ndarray, k: int):
+def iterations(data: np.ndarray, k: int) -> np.ndarray:
+    """Seconds an iteration: ours, ours on one worker, and scikit-learn's. They take turns, and the best turn counts."""
     random = np.random.default_rng(0)
     basis, coefficients = random.random((k, data.shape[1]), np.float32), random.random((len(data), k), np.float32)
-    start = basis, coefficients.T.copy()
+    fit = partial(cubefactor.nmf, data, k, method="pnmf", init=(basis, coefficients.T.copy()), max_iter=10, tol=0)
+    peer = partial(NMF(k, init="custom", solver="mu", max_iter=6, tol=0).fit_transform, data, W=coefficients, H=basis)
 
-    def ours(count: int) -> None:
-        cubefactor.nmf(data, k, method="pnmf", init=start, max_iter=count, tol=0)
+    def ours(workers: int) -> float:
+        with dask.config.set(num_workers=workers):
+            return iteration_seconds(fit, Pnmf, "advance")
 
-    def theirs(count: int) -> None:
-        NMF(k, init="custom", solver="mu", max_iter=count, tol=0).fit_transform(
-            data, W=coefficients.copy(), H=basis.copy()
-        )
-
-    return ours, theirs
+    theirs = partial(iteration_seconds, peer, _nmf, "_multiplicative_update_h")
+    return np.min([[ours(CPU_COUNT), ours(1), theirs()] for _ in range(3)], axis=0)
 
 
 def machine_limit(data: np.ndarray, k: int) -> float:
@@ -61,11 +72,18 @@ def machine_limit(data: np.ndarray, k: int) -> float:
     return max(reading, 4 * len(data) * k * (data.shape[1] + k) / flops)
 
 
+def svd_bound(data: np.ndarray, k: int) -> float:
+    """The least error that any rank-k model can have."""
+    parts = (part.astype(np.float64) for part in np.array_split(data, 64))
+    powers = np.linalg.eigvalsh(sum(part.T @ part for part in parts))
+    return float(np.sqrt(powers[:-k].sum() / powers.sum()))
+
+
 def default_fit(name: str, data: np.ndarray, k: int, repeats: int) -> tuple:
     ours, result = timed(partial(cubefactor.nmf, data, k), max(repeats, 3))
     theirs, peer = timed(lambda: NMF(k, random_state=0).fit(data), repeats)
     norm = np.sqrt(np.einsum("ij,ij->i", data, data).sum(dtype=np.float64))
-    errors = f"{float(result.error[-1]):.5f}", f"{peer.reconstruction_err_ / norm:.5f}"
+    errors = f"{float(result.error[-1]):.5f}", f"{peer.reconstruction_err_ / norm:.5f}", f"{svd_bound(data, k):.5f}"
     return name, k, ours, theirs, ratio(theirs, ours), *errors, peer.n_iter_
 
 
@@ -74,10 +92,7 @@ def large() -> list[tuple]:
     header("Bands", "k", "PNMF iteration, ms", "scikit-learn `mu`, ms", "Ahead", "Share of the limit", "Second worker")
     for bands, k in SHAPES:
         data = pixels(bands, k)
-        ours, theirs = iterations(data, k)
-        together, peer = iteration_seconds(ours, 2, 22), iteration_seconds(theirs, 1, 6)
-        with dask.config.set(num_workers=1):
-            alone = iteration_seconds(ours, 2, 12)
+        together, alone, peer = iterations(data, k)
         share = f"{machine_limit(data, k) / together:.0%}"
         row(bands, k, 1e3 * together, 1e3 * peer, ratio(peer, together), share, ratio(alone, together))
         if "--iterations" not in sys.argv:
@@ -110,8 +125,13 @@ def start_up() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    fits = large() + real()
-    header("Default fit", "k", "Seconds", "scikit-learn, s", "Ahead", "Error", "Its error", "Its iterations")
+    fits = large()
+    if "--iterations" in sys.argv:
+        sys.exit()
+    fits += real()
+    header(
+        "Default fit", "k", "Seconds", "scikit-learn, s", "Ahead", "Error", "Its error", "SVD bound", "Its iterations"
+    )
     for fit in fits:
         row(*fit)
     start_up()

@@ -14,6 +14,7 @@ from cubefactor.pipeline.data.sources import Source
 from cubefactor.pipeline.settings.base import FitSettings
 from cubefactor.tasks.screening import BORDER, EMPTY, GAPPY, VALID
 
+MASKING = ("samples_", "features_", "negative_")  # begin the attributes that run.json lists as `masked`
 _DATA_UNITS = object()
 
 # Name: (long name, units). A job describes its own further variables with `variable`.
@@ -94,9 +95,6 @@ def _coordinates(matrix: Matrix, source: Source, k: int, iterations: int) -> dic
     if source.kind == "cube":
         coordinates["good"] = xr.Variable("band", matrix.good, {"long_name": "whether the band was fitted"})
     return coordinates | {"component": np.arange(k), "iteration": np.arange(1, iterations + 1)}
-
-
-MASKING = ("samples_", "features_", "negative_")  # the attributes that run.json lists as `masked`
 
 
 def _masking(matrix: Matrix, number: int) -> dict[str, Any]:

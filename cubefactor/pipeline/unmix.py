@@ -75,11 +75,12 @@ def unmix(
 
 
 def demand(settings: UnmixSettings, known: Spectra | None = None) -> Demand:
+    """Pixels with gaps get maps too, so bands are given up for them only where the search would see too few."""
     if known is None and settings.endmembers:
         known = Spectra.of(settings.endmembers, "endmembers")
     if known is not None:
-        return Demand(layers=len(known.values) + 2, sample=_SAMPLE_FOR_UNITS)
-    return Demand(layers=(settings.k or _USUAL_MOST_K) + 2, sample=POOL_SIZE)
+        return Demand(layers=len(known.values) + 2, sample=_SAMPLE_FOR_UNITS, tolerated_gaps=1)
+    return Demand(layers=(settings.k or _USUAL_MOST_K) + 2, sample=POOL_SIZE, tolerated_gaps=0.5)
 
 
 def fit(

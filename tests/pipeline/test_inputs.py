@@ -42,6 +42,21 @@ def test_one_stray_value_costs_a_pixel_and_no_band(cube, fill):
     assert result.error[-1] < 0.03
 
 
+@pytest.mark.parametrize(("rows", "bands", "left_out"), [(15, 2, (0, 2)), (3, 12, (120, 0))])
+def test_patchy_bands_or_their_pixels_are_left_out_whichever_loses_less(cube, rows, bands, left_out):
+    cube[:rows, :, :bands] = np.nan
+    result = cubefactor.nmf(cube, 3)
+    assert (result.samples_with_gaps, result.features_empty) == left_out
+
+
+def test_known_endmembers_give_up_no_band_for_pixels_that_lack_it(cube):
+    spectra, whole = cube[0, :3].copy(), cube.copy()
+    cube[:20, :, 5] = np.nan
+    patchy, expected = (cubefactor.unmix(x, endmembers=spectra).abundances for x in (cube, whole))
+    np.testing.assert_allclose(patchy[:, 20:], expected[:, 20:], atol=1e-6)
+    assert patchy.notnull().all()
+
+
 def test_declared_bad_bands_are_left_out_whatever_they_hold(cube):
     good = np.arange(24) % 5 > 0
     spoiled = xr.DataArray(np.where(good, cube, 1e6), {"good": ("band", good)}, ("y", "x", "band"))

@@ -21,6 +21,7 @@ class Demand(NamedTuple):
     layers: int  # float32 values kept for each sample, as coefficients or as maps
     sample: int  # the size of `Matrix.sample`
     block_samples: int | None = None  # at most so many in a block, where samples are costly; never from the workers
+    tolerated_gaps: float = 0.05  # a feature that a larger share of the samples lack may be left out in their place
 
 
 class Layout:

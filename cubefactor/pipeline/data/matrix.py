@@ -38,7 +38,7 @@ class Matrix:
         self._groups = Groups(runtime.engine, len(self.layout.windows))
         self._spills = self.layout.plan.spills and runtime.can_spill
         with runtime.stage("read"):
-            found = survey(self.layout, self._groups, runtime, demand.sample, settings.seed)
+            found = survey(self.layout, self._groups, runtime, demand, settings.seed)
         self._blocks = found.blocks
         self.good = found.good  # which of the sources' features are fitted
         self.features = int(found.good.sum())

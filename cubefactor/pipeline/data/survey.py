@@ -12,13 +12,11 @@ from cubefactor.pipeline.compute.runtime import Runtime, log
 from cubefactor.pipeline.compute.states import Outcome, States
 from cubefactor.pipeline.compute.sweeps import Groups, Pass
 from cubefactor.pipeline.data.blocks import Block, Window, chunk_graph, independent_readers, load
-from cubefactor.pipeline.data.layout import Layout
+from cubefactor.pipeline.data.layout import Demand, Layout
 from cubefactor.pipeline.data.overview import Quicklook, previews
 from cubefactor.pipeline.data.staging import Staged
 from cubefactor.tasks.draws import uniform
 from cubefactor.tasks.screening import BORDER, EMPTY, GAPPY, VALID, Census
-
-_TOLERATED_GAPS = 0.05  # a feature that more of the samples lack is left out, rather than all those samples
 
 
 class Survey(NamedTuple):
@@ -47,28 +45,28 @@ class _Findings(NamedTuple):
         )
 
 
-def survey(layout: Layout, groups: Groups, runtime: Runtime, sample_size: int, seed: int) -> Survey:
+def survey(layout: Layout, groups: Groups, runtime: Runtime, demand: Demand, seed: int) -> Survey:
     """One pass, and another only if bands turn out to be empty or valid samples too rare for the first draw."""
     sites, upstream = _sites(layout, groups, runtime)
     good, spectra = layout.declared_good, layout.sources[0].kind == "cube"
-    rate = 1.5 * sample_size / sum(source.samples for source in layout.sources)
+    rate = 1.5 * demand.sample / sum(source.samples for source in layout.sources)
     while good.any():
         quicklooks = [Quicklook.of(source, good) for source in layout.sources] if spectra and runtime.workspace else []
         work = Pass(_inspect, (good, spectra, rate, seed, quicklooks), _Findings.merge)
         blocks, findings = groups.run(work, sites, None, upstream)
         censuses = [findings.censuses[number] for number in range(len(layout.sources))]
         total = reduce(Census.merge, censuses)
-        empty = np.any([_empty_features(census, spectra) for census in censuses], axis=0)
+        empty = np.any([_empty_features(census, spectra, demand.tolerated_gaps) for census in censuses], axis=0)
         lots, index, values = (np.concatenate(parts) for parts in zip(*findings.drawn, strict=True))
         if empty.any() and not empty.all():
             log.info("Leaving out %d band(s) that hold no data", empty.sum())
             good = good.copy()
             good[good] = ~empty
-        elif len(lots) < min(sample_size / 3, total.counts[VALID]):
-            rate = 2 * sample_size / total.counts[VALID]
+        elif len(lots) < min(demand.sample / 3, total.counts[VALID]):
+            rate = 2 * demand.sample / total.counts[VALID]
         else:
             _require_data(total)
-            chosen = np.argsort(lots)[:sample_size]
+            chosen = np.argsort(lots)[: demand.sample]
             sample, index = values[chosen], index[chosen]
             if runtime.workspace:
                 runtime.previews[:] = previews(layout.sources, quicklooks, findings.glimpses, good, sample, index)
@@ -77,11 +75,14 @@ def survey(layout: Layout, groups: Groups, runtime: Runtime, sample_size: int, s
     raise InputError("every band is marked bad or dropped")
 
 
-def _empty_features(census: Census, spectra: bool) -> np.ndarray:
-    present = census.counts[VALID] + census.counts[GAPPY]
-    lacking = census.missing >= min(max(_TOLERATED_GAPS * present, 3), max(present, 1))
+def _empty_features(census: Census, spectra: bool, tolerated_gaps: float) -> np.ndarray:
+    """Those with no data at all; failing that, those that many samples lack, if that loses less than the samples do."""
+    gappy, present = census.counts[GAPPY], census.counts[VALID] + census.counts[GAPPY]
     filled = (census.lowest == census.highest) & (census.highest <= 0) & (present > 1) & spectra
-    return lacking | filled
+    if (empty := filled | (census.missing >= max(present, 1))).any():
+        return empty
+    patchy = census.missing > max(tolerated_gaps * present, 2)
+    return patchy & (patchy.mean() * present < gappy)
 
 
 def _require_data(census: Census) -> None:

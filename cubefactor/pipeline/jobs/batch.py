@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from glob import has_magic
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cubefactor.errors import CubefactorError, InputError, StoppedError
 from cubefactor.io import files
@@ -102,27 +102,28 @@ def _described_by(url: str) -> str | None:
 
 def first_present(listed: Sequence[Entry]) -> list[str]:
     """One local input that exists, to try the workers with."""
-    return list(
-        islice((entry.input for entry in listed if not files.is_remote(entry.input) and files.is_file(entry.input)), 1)
-    )
+    local = (entry.input for entry in listed if not files.is_remote(entry.input))
+    return list(islice(filter(files.is_file, local), 1))
 
 
 def _owner(folder: str) -> str | None:
     record = Output(folder).run()
-    return record and record["input"]["path"]  # type: ignore[return-value]
+    return record["input"]["path"] if record else None
 
 
 def run_batch(listed: Sequence[Entry], job: Job, runtime: Runtime, render: Renderer | None) -> list[Row]:
     if job.together:
         return _run_together(listed, job, runtime, render)
-    rows: list[Row | None] = [None] * len(listed)
+    rows: list[Any] = [None] * len(listed)
     threads = min(runtime.engine.threads, len(listed))
     if threads > 1:
         alone = Runtime(Engine("sync"), runtime.budget.share(threads), quiet=True)
         rows = runtime.engine.map(
             _run_entry, listed, job, alone, render, min(_SMALL_SCENE_BYTES, alone.budget.free // 4), skip_killers=True
         )
-    return [row or _run_entry(entry, job, runtime, render) for row, entry in zip(rows, listed, strict=True)]  # type: ignore[misc]
+    for number, entry in enumerate(listed):
+        rows[number] = rows[number] or _run_entry(entry, job, runtime, render)
+    return rows
 
 
 def _run_entry(
