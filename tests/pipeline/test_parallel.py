@@ -3,7 +3,9 @@
 import gc
 import logging
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from multiprocessing import get_context
 
 import dask
 import dask.array as da
@@ -100,7 +102,7 @@ def test_block_size_changes_little(method, rows):
         assert distance(other.abundances.fillna(0), first.abundances.fillna(0)) < 1e-4
 
 
-def test_graph_and_memory_stay_flat_on_threads():
+def graph_sizes_and_memory():
     sizes, memory = [], {}
 
     def measure(iteration):
@@ -112,7 +114,12 @@ def test_graph_and_memory_stay_flat_on_threads():
     tracemalloc.start()
     with Callback(start=lambda graph: sizes.append(len(graph))), each_iteration(measure):
         fit("pnmf", max_iter=500, block_size="600kB")
-    tracemalloc.stop()
+    return sizes, memory
+
+
+def test_graph_and_memory_stay_flat_on_threads():
+    with ProcessPoolExecutor(1, get_context("spawn")) as apart:  # from the other tests' scheduler, which allocates too
+        sizes, memory = apart.submit(graph_sizes_and_memory).result()
     assert len(sizes) >= 500
     assert max(sizes) == sizes[10]
     assert memory[500] - memory[50] < 100_000  # one round's coefficients are 240 kB
