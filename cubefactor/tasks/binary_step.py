@@ -15,9 +15,11 @@ from cubefactor.tasks.samplers.qubos import Qubos
 _REVIVAL_CANDIDATES = 512
 
 
-def sums_of(data: np.ndarray, codes: np.ndarray) -> Sums:
+def sums_of(data: np.ndarray, codes: np.ndarray, *, exact: bool = False) -> Sums:
+    """`exact` sums take longer, but their rounding cannot pass for a better basis when the fit is close."""
     weights = codes.astype(np.float32)
-    return Sums(weigh(data, weights), (weights @ weights.T).astype(np.float64), np.empty((0, 2)))
+    cross = weights.astype(np.float64) @ data if exact else weigh(data, weights)
+    return Sums(cross, (weights @ weights.T).astype(np.float64), np.empty((0, 2)))
 
 
 def best_basis(sums: Sums, guess: np.ndarray | None = None) -> np.ndarray:

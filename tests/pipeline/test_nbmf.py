@@ -226,3 +226,12 @@ def test_the_command_records_the_samplers_time(matrix, tmp_path):
     assert (
         len(json.loads((tmp_path / "out/run.json").read_text())["notes"]["sampler_time"]) == result.sizes["iteration"]
     )
+
+
+@pytest.mark.parametrize("offset", [290, 1e4])
+def test_the_error_never_rises_on_data_that_is_mostly_a_constant(offset):
+    data = (offset + np.random.default_rng(0).random((600, 40))).astype(np.float32)
+    result = cubefactor.nbmf(data, 12, init="random", tol=0, max_iter=25)
+    residual = data - result.coefficients.values.T.astype(float) @ result.basis.values
+    assert (np.diff(result.error) <= 0).all()
+    assert float(result.error[-1]) == pytest.approx(np.linalg.norm(residual) / np.linalg.norm(data), rel=1e-2)

@@ -42,7 +42,7 @@ def execute(job: Job, pages: Pages | None) -> list[batch.Row]:
     with output.claimed():
         _require_own_summary(output)
         listed = batch.entries(job)
-        if getattr(job, "sampler", None) == "dwave" and not getattr(job, "qpu_ledger", None):
+        if job.is_paid and not getattr(job, "qpu_ledger", None):
             job = job.model_copy(update={"qpu_ledger": f"{output.url}/qpu.sqlite"})  # one budget for all the scenes
         with cluster_runtime(job, job.fit) as runtime:
             require_visible(runtime, [f"{output.new_draft()}/.keep", *batch.first_present(listed)])

@@ -62,11 +62,15 @@ class Nbmf:
         seed, local = (self.settings.seed, model.iteration), reverse and model.iteration > 0
         searched, dead = revive(model.basis, matrix.sample, seed)
         search = Search(self.reverse if local else self.forward, seed, local, keep_best=reverse)
-        states, (sums, squared_error, changes) = matrix.sweep(_search_block, states, searched, dead, search)
+        moved, (sums, squared_error, changes) = matrix.sweep(_search_block, states, searched, dead, search)
         basis, error = model.basis, model.error
         if changes.flipped or dead.any() or not model.iteration:
             basis = best_basis(sums, searched)
             error = math.sqrt(max(squared_error + _rise(sums, searched, basis), 0) / matrix.energy)
+        if reverse and error > model.error:  # by rounding alone, in the QUBOs of data that is mostly a constant
+            basis, error, changes = model.basis, model.error, changes._replace(flipped=0)
+        else:
+            states = moved
         figures = {"error": error, "basis_change": _change(model.basis, basis), **self._figures(changes)}
         return Round(Model(basis, model.iteration + 1, error), states, figures)
 
@@ -115,4 +119,5 @@ def _search_block(
     block: Block, previous: np.ndarray, basis: np.ndarray, dead: np.ndarray, search: Search
 ) -> tuple[np.ndarray, tuple[Sums, float, Changes]]:
     codes, changes = search.run(Qubos.of(basis, block.values, block.index), previous & ~dead[:, None])
-    return codes, (sums_of(block.values, codes), float(squared_residuals(block.values, basis, codes).sum()), changes)
+    squared_error = float(squared_residuals(block.values, basis, codes).sum())
+    return codes, (sums_of(block.values, codes, exact=True), squared_error, changes)

@@ -64,7 +64,7 @@ class Ledger:
                 "INSERT INTO calls (key, seconds) VALUES (?, ?)", [key, estimate]
             ).lastrowid or 0, None
 
-    def accept(self, entry: int, problem: str) -> None:
+    def accept(self, entry: int, problem: str | None) -> None:
         with self._transaction() as database:
             database.execute("UPDATE calls SET problem = ? WHERE rowid = ?", [problem, entry])
 

@@ -71,6 +71,8 @@ class Qpu(Annealer):
                     "Repeat the command to collect it, at no further cost"
                 )
             pause = next(pauses, None)
+            if pause is None and outcome.forgotten:
+                self.ledger.accept(entry, None)  # it stays charged, and a repeat of the command sends it anew
             if pause is None or not outcome.transient:
                 raise CubefactorError(f"{self.chip.solver} did not run the problem: {outcome.reason}")
             time.sleep(pause)

@@ -116,6 +116,10 @@ class Job(Running, Reading):
         return self.model_copy(update={key: locate(path) for key, path in paths.items()})
 
     @property
+    def is_paid(self) -> bool:
+        return getattr(self, "sampler", None) == "dwave"
+
+    @property
     def fit(self) -> Any:
         return self.fit_type.pick({key: getattr(self, key) for key in self.model_fields_set})
 

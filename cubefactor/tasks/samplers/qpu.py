@@ -37,6 +37,7 @@ class Fault:
     void: bool  # the problem certainly did not run, so it costs nothing and cannot be collected
     transient: bool
     timed_out: bool
+    forgotten: bool  # the solver accepted the problem, and now does not know it
 
     @classmethod
     def of(cls, error: Exception, accepted: bool) -> Self:
@@ -44,9 +45,10 @@ class Fault:
         never_ran = isinstance(error, cloud.SolverOfflineError | cloud.SolverFailureError | cloud.CanceledFutureError)
         return cls(
             f"{type(error).__name__}: {error}",
-            void=never_ran or status == 404 or (400 <= status < 500 and not accepted),
+            void=never_ran or (400 <= status < 500 and not accepted),
             transient=not isinstance(error, cloud.SolverFailureError) and status not in (400, 401, 403),
             timed_out=isinstance(error, cloud.PollingTimeout),
+            forgotten=accepted and status == 404,
         )
 
 
