@@ -30,7 +30,7 @@ class SolverApi(ThreadingHTTPServer):
         )
         self.problems = []  # those that were run, and so paid for
         self.faults = []  # for the next submissions: an HTTP status, "offline", "rejected", "dropped" or None
-        self.polls_to_fail = 0
+        self.polls_to_fail, self.poll_status = 0, 429
         self.stalled = False
         self.breaks_chains = False
         self.connections = 0  # requests for the solvers' full descriptions
@@ -105,7 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply([api.solver] if url.path.endswith("remote/") else api.solver)
         if api.polls_to_fail:
             api.polls_to_fail -= 1
-            return self.reply("Too many requests", 429)
+            return self.reply("No answer", api.poll_status)
         if numbers := parse_qs(url.query).get("id"):
             return self.reply([api.status(number) for number in numbers[0].split(",")])
         return self.reply(api.status(url.path.split("/")[-2]))

@@ -175,6 +175,16 @@ def test_a_fault_while_polling_does_not_send_the_problem_again(api, ledger):
     assert (len(api.problems), api.polls_to_fail, ledger.spent()) == (1, 0, CALL)
 
 
+def test_a_problem_that_the_solver_has_forgotten_stays_charged_and_is_not_sent_again_unasked(api, ledger):
+    api.polls_to_fail, api.poll_status = 1000, 404
+    with pytest.raises(CubefactorError):
+        solve_one_call(ledger)
+    charged, api.polls_to_fail = ledger.spent(), 0
+    assert (len(api.problems), charged > 0) == (1, True)
+    solve_one_call(ledger)
+    assert (len(api.problems), ledger.spent()) == (2, pytest.approx(charged + CALL))
+
+
 def test_an_answer_that_timed_out_is_collected_later(api, ledger):
     api.stalled = True
     with pytest.raises(StoppedError, match=r"no answer within 0\.2 s"):
