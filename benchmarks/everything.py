@@ -1,8 +1,8 @@
 """Every job and method, by each interface, on each scheduler, at each size, beside its best peer or a physical limit.
 
 A command or a configuration is timed as a whole process, and so is its peer's script. A Python call is timed from
-opening the file to the result in memory, after imports, and so is its peer. The best peer is the fastest of those
-within 2% of the lowest peer error. Arguments pick sections: chip, million, larger, odd, tools.
+opening the file to the result in memory, after imports, and so is its peer. A ratio is a lower bound, marked ≥, if the
+peer was stopped or ended with a higher error. Arguments pick sections: chip, million, larger, odd, tools.
 """
 
 import json
@@ -35,7 +35,8 @@ LARGER = Scene("larger", 3072, 1024, 61, 3, "float64")  # 1.5 GB on disk
 NARROW_CHIP = Scene("narrow", 100, 100, 61, 3, "int16")
 FLIGHT_LINE = Scene("line", 6000, 64, 224, 30, "int16", half_empty=True)
 LIMIT = "800MB"  # for the job on threads, and for each worker process
-PEER_SECONDS = 30  # a peer that takes longer is stopped, and counted as if it had finished then
+PEER_SECONDS = 20  # a peer that takes longer is stopped, and counted as if it had finished then
+EQUAL_ERROR = 1.1  # times ours: a peer within this counts as equally good
 INTERFACES, SCHEDULERS = ("command", "config", "Python"), ("threads", "distributed")
 
 
@@ -62,24 +63,40 @@ class Peer(NamedTuple):
     name: str
     script: float  # seconds
     work: float
-    error: float
+    error: float  # NaN if it was stopped
+
+    def seconds(self, interface: str) -> float:
+        return self.work if interface == "Python" else self.script
+
+    def falls_short_of(self, error: float) -> bool:
+        return self.error > EQUAL_ERROR * error
 
 
 @cache
-def best_peer(names: tuple[str, ...], folder: Path, pattern: str, k: int) -> Peer:
-    peers = []
-    for name in (name for name in names if "torch" not in name or find_spec("nmf")):
-        line = sys.executable, "-m", "benchmarks.peers", name, str(folder), pattern, str(k)
-        try:
-            seconds, output = timed(partial(subprocess.check_output, line, timeout=PEER_SECONDS))
-        except subprocess.TimeoutExpired:
-            peers.append(Peer(f"{name}, stopped", PEER_SECONDS, PEER_SECONDS, np.inf))
-            continue
-        figures = json.loads(output.splitlines()[-1])
-        peers.append(Peer(name, seconds + figures["extra"], figures["work"], figures["error"]))
-    print(peers, file=sys.stderr)
-    lowest = min(peer.error for peer in peers)
-    return min((peer for peer in peers if peer.error <= 1.02 * lowest), key=lambda peer: peer.work)
+def run_peer(name: str, path: Path, k: int, iterations: int = ITERATIONS) -> Peer:
+    line = sys.executable, "-m", "benchmarks.peers", name, path.parent, path.name.replace(".hdr", ".img"), k, iterations
+    name += f", {iterations} iterations" * (name in _UPDATERS)
+    try:
+        seconds, output = timed(partial(subprocess.check_output, [*map(str, line)], timeout=PEER_SECONDS))
+    except subprocess.TimeoutExpired:
+        return Peer(f"{name}, stopped", PEER_SECONDS, PEER_SECONDS, np.nan)
+    figures = json.loads(output.splitlines()[-1])
+    return Peer(name, seconds + figures["extra"], figures["work"], figures["error"])
+
+
+def best_peer(task: Task, path: Path, k: int, interface: str, error: float) -> Peer:
+    """The fastest that matches `error` or was stopped; failing that, the one that comes closest."""
+    peers = {name: run_peer(name, path, k) for name in task.peers if "torch" not in name or find_spec("nmf")}
+    if task.peers == _UPDATERS:  # one algorithm, so the fastest of them is given more iterations until it matches
+        name = min(peers, key=lambda name: peers[name].seconds(interface))
+        for peer in (run_peer(name, path, k, times * ITERATIONS) for times in (1, 2, 4)):
+            if not peer.falls_short_of(error):
+                break
+        return peer
+    equals = [peer for peer in peers.values() if not peer.falls_short_of(error)]
+    if not equals:
+        return min(peers.values(), key=lambda peer: peer.error)
+    return min(equals, key=lambda peer: peer.seconds(interface))
 
 
 def measure(task: Task, path: Path, settings: dict, interface: str, cluster: Any) -> tuple[float, int, float]:
@@ -124,15 +141,12 @@ def compare(
                 if cluster and interface == interfaces[0]:  # workers that are already running have loaded their kernels
                     measure(task, path.with_name("narrow.hdr"), {"k": 3, "block_size": "1MB"}, "Python", cluster)
                 seconds, peak, error = measure(task, path, settings, interface, cluster)
-                pattern = path.name.replace(".hdr", ".img")
-                peer = (
-                    Peer("a bare read", limit, limit, np.nan)
-                    if limit
-                    else best_peer(task.peers, path.parent, pattern, k)
-                )
-                theirs = peer.work if interface == "Python" else peer.script
-                figures = seconds, peak / 1e9, f"{error:.4f}", peer.name, theirs, f"{peer.error:.4f}"
-                row(task.label, interface, scheduler, *figures, ratio(theirs, seconds))
+                read = limit and Peer("a bare read", limit, limit, error)
+                peer = read or best_peer(task, path, k, interface, error)
+                theirs, at_least = peer.seconds(interface), "≥ " * (np.isnan(peer.error) or peer.falls_short_of(error))
+                its_error = "" if read or np.isnan(peer.error) else f"{peer.error:.4f}"
+                figures = seconds, peak / 1e9, f"{error:.4f}", peer.name, theirs, its_error
+                row(task.label, interface, scheduler, *figures, at_least + ratio(theirs, seconds))
 
 
 def chip(folder: Path) -> None:

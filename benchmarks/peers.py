@@ -1,7 +1,7 @@
 """What users would run otherwise: a script that reads a scene, fits it with one peer, and writes a GeoTIFF.
 
-`python -m benchmarks.peers PEER FOLDER NAME K` prints the seconds of the work after imports, the seconds that a loop
-timed on a part of the data would go on for, and the error. It imports only what that peer needs.
+`python -m benchmarks.peers PEER FOLDER NAME K ITERATIONS` prints the seconds of the work after imports, the seconds
+that a loop timed on a part of the data would go on for, and the error. It imports only what that peer needs.
 """
 
 import json
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import rasterio
 
-ITERATIONS = 20
+ITERATIONS = int(sys.argv[5]) if __name__ == "__main__" else 20  # of the multiplicative peers
 NEAL_ITERATIONS = 3
 
 

@@ -11,6 +11,8 @@ from typing import Any
 from uuid import uuid4
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 # Everything in fast-math but the promise that there is no NaN or infinity: those mark missing data.
@@ -22,9 +24,19 @@ def kernel(function: Callable[..., Any], *, fast_math: bool = True) -> Any:
     options: dict[str, Any] = {"fastmath": fast_math and FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
     compiled: Any = numba.njit(function, nogil=True, **options)
     with suppress(RuntimeError):  # raised if neither the install nor the home folder is writable
-        compiled.enable_caching()
-        compiled._cache._cache_file = _MachineCode(Path(compiled._cache.cache_path), function)
+        compiled._cache = _Cache(function)
     return compiled
+
+
+class _Cache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _MachineCode(Path(self.cache_path), function)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first load its whole compiler, which takes a quarter of a second. Machine code needs none."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 class _MachineCode:

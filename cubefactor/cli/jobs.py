@@ -8,6 +8,7 @@ import click
 
 from cubefactor.cli.options import options
 from cubefactor.cli.progress import logged
+from cubefactor.cli.startup import load_libraries
 from cubefactor.errors import BatchError
 from cubefactor.pipeline.settings.jobs import Job
 
@@ -57,6 +58,7 @@ def pages() -> "Pages":
 
 
 def _start(job: Job, dry_run: bool) -> Conclusion:
+    load_libraries(on_cluster=bool(job.places))
     from cubefactor.pipeline.jobs.running import execute, rehearse
 
     if dry_run:

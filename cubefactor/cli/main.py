@@ -65,7 +65,6 @@ def _interrupt(number: int, _: object) -> None:
 def main() -> None:
     for kind in signal.SIGINT, signal.SIGTERM:
         signal.signal(kind, _interrupt)
-    gc.set_threshold(100_000)  # collections while the libraries load would be a tenth of a small job
     try:
         cli()
     except SystemExit as stop:

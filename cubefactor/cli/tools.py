@@ -7,6 +7,7 @@ import click
 
 from cubefactor.cli.jobs import pages
 from cubefactor.cli.options import options
+from cubefactor.cli.startup import load_libraries
 from cubefactor.pipeline.settings.base import FitSettings
 from cubefactor.pipeline.settings.jobs import Reading
 from cubefactor.pipeline.settings.simulate import SimulateSettings
@@ -22,6 +23,7 @@ _overwrite = click.option("--overwrite", is_flag=True, help="Replace what this c
 @options(FitSettings, only=["memory_limit", "block_size"])
 def info(input: str, as_json: bool, **values: Any) -> None:
     """Show what a file holds, and the memory and blocks that a job with k = 8 would use."""
+    load_libraries()
     from dask.system import CPU_COUNT
 
     from cubefactor.io.inputs import describe, open_input
@@ -65,6 +67,7 @@ def _spelled(key: str, value: Any) -> str:
 @_overwrite
 def ingest(input: str, output: str, overwrite: bool, **values: Any) -> None:
     """Copy any input to a chunked Zarr store, with all its values and metadata."""
+    load_libraries()
     from cubefactor.io import ingest
     from cubefactor.io.inputs import open_input
 
@@ -81,6 +84,7 @@ def simulate(output: str, overwrite: bool, **values: Any) -> None:
 
     The suffix of OUTPUT picks the format: .hdr, .bil, .bip or .bsq for ENVI, .tif, or .zarr.
     """
+    load_libraries()
     from cubefactor.pipeline.simulate import write_scene
 
     click.echo("\n".join(write_scene(output, SimulateSettings.parse(values), overwrite=overwrite)))
@@ -90,6 +94,7 @@ def simulate(output: str, overwrite: bool, **values: Any) -> None:
 @click.argument("folder")
 def report(folder: str) -> None:
     """Write FOLDER/report.html again, from the result that is there."""
+    load_libraries()
     from cubefactor.pipeline.jobs.running import rewrite_report
 
     click.echo(rewrite_report(folder, pages()))

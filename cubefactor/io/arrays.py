@@ -14,8 +14,8 @@ from dask.tokenize import tokenize
 from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.blocks import Reader, block_shape, lazy
+from cubefactor.io.description import CUBE, Description
 from cubefactor.io.grid import cube_coordinates
-from cubefactor.io.source import CUBE, Source
 
 MAX_SIDE = 2**31 - 1
 MAX_BANDS = 2**16
@@ -28,7 +28,7 @@ MAX_BLOCKS = 2**20
 class Origin:
     """The source behind an opened array. It holds only while the array's data still has this Dask name."""
 
-    source: Source
+    source: Description
     name: str
 
 
@@ -55,7 +55,7 @@ def check_bands(count: int, url: str) -> None:
         raise InputError(f"{files.shown(url)} claims {count:,} bands. The limit is {MAX_BANDS:,}.")
 
 
-def as_array(source: Source, url: str, *, options: object, block_bytes: int) -> xr.DataArray:
+def as_array(source: Description, url: str, *, options: object, block_bytes: int) -> xr.DataArray:
     """`options` is whatever, beside the files, decided what `source` is."""
     stored, name = source.stored, files.shown(url)
     check_shape(stored.shape, url)
@@ -77,7 +77,7 @@ def as_array(source: Source, url: str, *, options: object, block_bytes: int) -> 
     return array
 
 
-def _coordinates(source: Source, url: str) -> dict[str, Any]:
+def _coordinates(source: Description, url: str) -> dict[str, Any]:
     if source.dims != CUBE:
         return {"image": np.array(source.names, object)} if source.names else {}
     height, width, count = source.stored.shape
@@ -93,7 +93,7 @@ def _coordinates(source: Source, url: str) -> dict[str, Any]:
     return coordinates
 
 
-def _facts(source: Source) -> dict[str, Any]:
+def _facts(source: Description) -> dict[str, Any]:
     """Under names that no library takes as a request to scale or mask the values once more."""
     calibration = source.calibration
     facts: dict[str, Any] = {"format": source.format, "stored_dtype": source.stored.dtype.name}

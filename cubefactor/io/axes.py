@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.catalog import Catalog, Variable
-from cubefactor.io.source import CUBE
+from cubefactor.io.description import CUBE
 
 _SPELLINGS = {
     "y": r"y|rows?|lines?|lat|latitude|northing|downtrack|along_?track|height|number_of_(lines|scans)|scans?|ydim",

@@ -4,14 +4,17 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks, slices_from_chunks
 from dask.task_spec import Task
 
-from cubefactor.io.source import CUBE, LARGEST_VALUE, Calibration, Source
+from cubefactor.io.description import CUBE, LARGEST_VALUE, Calibration, Description
 from cubefactor.io.stored import Box, Shape, Stored, extent
+
+Scheduler = Callable[..., Any]  # such as dask.get; given by name, Dask would load `distributed` to look it up
 
 BLOCK_BYTES = 16 * 2**20
 
@@ -54,7 +57,7 @@ class Reader:
     masks: tuple["Reader", ...] = ()
 
     @classmethod
-    def of(cls, source: Source) -> "Reader":
+    def of(cls, source: Description) -> "Reader":
         return cls(source.stored, source.calibration, tuple(map(cls.of, source.masks)))
 
     def __call__(self, box: Box) -> np.ndarray:

@@ -15,8 +15,8 @@ from cubefactor.io import files
 from cubefactor.io.arrays import MAX_BANDS, check_bands, check_shape
 from cubefactor.io.axes import cube_axes, parse_axes
 from cubefactor.io.catalog import Catalog, Variable
+from cubefactor.io.description import MATRIX, Bands, Calibration, Description, Grid
 from cubefactor.io.grid import after_slicing, as_wkt, parse_transform
-from cubefactor.io.source import MATRIX, Bands, Calibration, Grid, Source
 from cubefactor.io.stored import Arranged, folded
 
 _UNIT = r"([_ ]?\(?(nm|[uµμ]m)\)?)?"
@@ -46,7 +46,7 @@ def cubes_in(catalog: Catalog) -> list[Variable]:
     return catalog.with_axes(3) + folds or thin
 
 
-def read_cube(catalog: Catalog, variable: Variable, axes: str | None) -> Source:
+def read_cube(catalog: Catalog, variable: Variable, axes: str | None) -> Description:
     check_shape(variable.shape, catalog.url)
     grid, band_dim = Grid(), ""
     if sides := image_shape_beside(catalog, variable):
@@ -68,7 +68,7 @@ def read_cube(catalog: Catalog, variable: Variable, axes: str | None) -> Source:
             "three axes, or is a matrix with nRow and nCol beside it."
         )
     check_bands(stored.shape[2], catalog.url)
-    return Source(
+    return Description(
         catalog.format,
         (catalog.url,),
         stored,
@@ -79,10 +79,10 @@ def read_cube(catalog: Catalog, variable: Variable, axes: str | None) -> Source:
     )
 
 
-def read_matrix(catalog: Catalog, variable: Variable, axes: str | None) -> Source:
+def read_matrix(catalog: Catalog, variable: Variable, axes: str | None) -> Description:
     axes = axes or (",".join(variable.dims) if set(variable.dims) == set(MATRIX) else ",".join(MATRIX))
     own = variable.long_axes if len(variable.shape) > 2 else (0, 1)
-    return Source(
+    return Description(
         catalog.format,
         (catalog.url,),
         Arranged(variable.stored, tuple(own[position] for position in parse_axes(axes, MATRIX))),

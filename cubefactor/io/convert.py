@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from numpy.lib.stride_tricks import as_strided
 
 from cubefactor.compiled import kernel
-from cubefactor.io.source import LARGEST_VALUE, Calibration
+from cubefactor.io.description import LARGEST_VALUE, Calibration
 
 _SIDE = 8  # of the squares that are transposed in registers
 _TILE = 512  # pixels at a time: long enough runs for the prefetcher, and their spectra still fit in the cache

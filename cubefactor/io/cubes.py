@@ -13,11 +13,11 @@ from cubefactor.io.axes import role_of
 from cubefactor.io.blocks import BLOCK_BYTES
 from cubefactor.io.catalog import Catalog
 from cubefactor.io.containers import declared_calibration, declared_grid
+from cubefactor.io.description import Description
 from cubefactor.io.formats import inspect
 from cubefactor.io.ingest import restored
 from cubefactor.io.pictures import Collection
 from cubefactor.io.sensors import read_product
-from cubefactor.io.source import Source
 from cubefactor.io.stored import Arranged, Cropped
 
 
@@ -54,7 +54,7 @@ class CubeOptions:
     drop: Sequence[Sequence[float]] | None = None
     nodata: float | None = None
 
-    def apply(self, found: Source | Catalog | Collection, url: str) -> Source:
+    def apply(self, found: Description | Catalog | Collection, url: str) -> Description:
         if isinstance(found, Collection):
             raise InputError(f"{files.shown(url)} is a {found.kind} with no cube that is known in it. Name the file.")
         if isinstance(found, Catalog):
@@ -76,7 +76,7 @@ class CubeOptions:
         return with_nodata(source, self.nodata)
 
 
-def with_nodata(source: Source, nodata: float | None) -> Source:
+def with_nodata(source: Description, nodata: float | None) -> Description:
     if nodata is None or not np.isfinite(nodata):
         return source
     dtype = source.stored.dtype
@@ -88,7 +88,7 @@ def with_nodata(source: Source, nodata: float | None) -> Source:
     return replace(source, calibration=replace(source.calibration, nodata=fills))
 
 
-def _masked(source: Source, url: str) -> Source:
+def _masked(source: Description, url: str) -> Description:
     mask, (height, width, _) = inspect(url), source.stored.shape
     if isinstance(mask, Catalog):
         planes = mask.with_axes(2)
@@ -98,7 +98,9 @@ def _masked(source: Source, url: str) -> Source:
         axes = axes[::-1] if plane.dims and role_of(plane.dims[axes[0]]) == "x" else axes
         with files.reading(url):
             calibration, grid = declared_calibration(plane), declared_grid(mask, plane, axes)
-        mask = Source(mask.format, (url,), Arranged(plane.stored, (*axes, None)), calibration=calibration, grid=grid)
+        mask = Description(
+            mask.format, (url,), Arranged(plane.stored, (*axes, None)), calibration=calibration, grid=grid
+        )
     if isinstance(mask, Collection):
         raise InputError(f"--mask needs one raster, and {files.shown(url)} is a {mask.kind}.")
     if mask.stored.shape != (height, width, 1):
@@ -113,7 +115,7 @@ def _masked(source: Source, url: str) -> Source:
     return replace(source, files=source.files + mask.files, masks=(*source.masks, mask))
 
 
-def _windowed(source: Source, window: tuple[int, ...]) -> Source:
+def _windowed(source: Description, window: tuple[int, ...]) -> Description:
     row, column, height, width = window
     rows, columns, count = source.stored.shape
     if min(row, column) < 0 or min(height, width) < 1 or row + height > rows or column + width > columns:
@@ -131,7 +133,7 @@ def _windowed(source: Source, window: tuple[int, ...]) -> Source:
     )
 
 
-def _dropped(source: Source, ranges: Sequence[Sequence[float]], url: str) -> Source:
+def _dropped(source: Description, ranges: Sequence[Sequence[float]], url: str) -> Description:
     if source.bands.wavelength is None:
         raise InputError(f"--drop takes wavelengths, and {files.shown(url)} has none.")
     try:

@@ -9,7 +9,7 @@ import numpy as np
 
 from cubefactor.errors import InputError
 from cubefactor.io import files
-from cubefactor.io.source import Bands, Calibration, Source
+from cubefactor.io.description import Bands, Calibration, Description
 
 _IMAGE = re.compile(r"(.*)-SPECTRAL_IMAGE(_COG)?\.(tiff?|geotiff|bsq|bil|bip|jp2)", re.IGNORECASE)
 _METADATA = re.compile(r"(.*)-METADATA\.xml", re.IGNORECASE)
@@ -30,7 +30,7 @@ def image_beside(url: str) -> str | None:
     raise InputError(f"{files.shown(url)} has no {match[1]}-SPECTRAL_IMAGE raster beside it.")
 
 
-def with_metadata(source: Source, url: str) -> Source:
+def with_metadata(source: Description, url: str) -> Description:
     """`source` with the bands and scale in its product's XML, if it has one."""
     match = _IMAGE.fullmatch(files.name_of(url))
     found = files.existing(url, [f"{match[1]}-METADATA.xml"]) if match else []

@@ -8,8 +8,8 @@ import numpy as np
 from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.arrays import check_shape
+from cubefactor.io.description import Description
 from cubefactor.io.envi_header import Header, is_header
-from cubefactor.io.source import Source
 from cubefactor.io.stored import Arranged, Box, Deflated, Raw, Shape, Stored
 
 INTERLEAVES = {"bip": (0, 1, 2), "bil": (0, 2, 1), "bsq": (2, 0, 1)}  # the file's axes, as positions in (y, x, band)
@@ -60,12 +60,12 @@ def stored_values(header: Header, url: str) -> Stored:
     return Arranged(raw.checked(), axes)
 
 
-def read_envi(header: Header, url: str) -> Source:
+def read_envi(header: Header, url: str) -> Description:
     if "spectral library" in header.text("file type"):
         raise InputError(f"{files.shown(url)} is a spectral library, not a cube.")
     stored = stored_values(header, url)
     count = stored.shape[2]
-    return Source(
+    return Description(
         "ENVI",
         (header.url, url),
         stored,

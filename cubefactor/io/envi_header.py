@@ -15,7 +15,7 @@ import numpy as np
 
 from cubefactor.errors import InputError
 from cubefactor.io import files
-from cubefactor.io.source import Bands, Calibration, Grid
+from cubefactor.io.description import Bands, Calibration, Grid
 
 MAX_HEADER_BYTES = 16 * 2**20
 

@@ -6,8 +6,10 @@ import posixpath
 import re
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -150,11 +152,21 @@ def existing(url: str, names: Iterable[str]) -> list[str]:
         stems = map(posixpath.splitext, names)
         spellings = dict.fromkeys(stem + case(suffix) for stem, suffix in stems for case in (str, str.upper))
         return [sibling(url, name) for name in spellings if is_file(sibling(url, name))]
-    present = sorted(entry.name for entry in Path(url).parent.iterdir())
+    folder = Path(url).parent
+    present = _names_by_lower_case(folder, folder.stat().st_mtime_ns)
     found: list[str] = []
     for name in dict.fromkeys(names):
-        found += [name] if name in present else [other for other in present if other.lower() == name.lower()]
+        found += [name] if (folder / name).exists() else present.get(name.lower(), [])
     return [sibling(url, name) for name in dict.fromkeys(found) if is_file(sibling(url, name))]
+
+
+@lru_cache(maxsize=8)
+def _names_by_lower_case(folder: Path, _modified: int) -> dict[str, list[str]]:
+    """Kept, or a batch would list its folder again for every scene in it."""
+    names = defaultdict(list)
+    for name in sorted(entry.name for entry in folder.iterdir()):
+        names[name.lower()].append(name)
+    return names
 
 
 def contents(url: str) -> list[str]:
@@ -238,6 +250,14 @@ def writing_errors(url: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise CubefactorError(f"Cannot write {shown(url)}: {shown(str(error.__cause__ or error))}") from error
+
+
+def write_all(folder: str, contents: Mapping[str, bytes]) -> None:
+    """Write files by their names below `folder`. An object store takes them side by side."""
+    store, path = filesystem(folder)
+    for parent in {posixpath.dirname(f"{path}/{name}") for name in contents}:
+        store.makedirs(parent, exist_ok=True)
+    store.pipe({f"{path}/{name}": content for name, content in contents.items()})
 
 
 @contextmanager

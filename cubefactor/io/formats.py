@@ -3,9 +3,9 @@
 from cubefactor.errors import InputError
 from cubefactor.io import enmap, envi, files
 from cubefactor.io.catalog import Catalog
+from cubefactor.io.description import Description
 from cubefactor.io.envi_header import Header
 from cubefactor.io.pictures import SUFFIXES, Collection, collect
-from cubefactor.io.source import Source
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _RASTERS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\x89PNG", b"\0\0\0\x0cjP  ", b"EHFA_HEADER", b"<VRTDataset")
@@ -17,7 +17,7 @@ def is_zarr(url: str) -> bool:
     return any(files.is_file(files.child(url, name)) for name in (".zgroup", "zarr.json", ".zarray"))
 
 
-def inspect(url: str) -> Source | Catalog | Collection:
+def inspect(url: str) -> Description | Catalog | Collection:
     """A raster that needs no more explanation, a container of named arrays, or a collection of pictures."""
     with files.reading(url):
         is_folder = files.is_folder(url)
@@ -61,7 +61,7 @@ def container(url: str) -> Catalog | None:
     return None
 
 
-def _raster(url: str) -> Source:
+def _raster(url: str) -> Description:
     header = None
     if files.suffix_of(url) == ".hdr":
         header = Header.read(url)

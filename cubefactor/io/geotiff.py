@@ -21,11 +21,12 @@ from rasterio.windows import Window
 from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.arrays import check_bands, check_shape
+from cubefactor.io.blocks import Scheduler
 from cubefactor.io.catalog import Catalog, Variable
 from cubefactor.io.containers import declared_bands, declared_calibration
+from cubefactor.io.description import Bands, Calibration, Description, Grid
 from cubefactor.io.envi import header_beside
 from cubefactor.io.envi_header import Header, wavelengths_in
-from cubefactor.io.source import Bands, Calibration, Grid, Source
 from cubefactor.io.stored import Box, Shape, extent
 
 _TILE = 256
@@ -97,7 +98,7 @@ class GdalMask(GdalArray):
             return dataset.read_masks(1, window=Window.from_slices(*box[:2]))[..., None]
 
 
-def read_raster(url: str) -> Source:
+def read_raster(url: str) -> Description:
     with _opened(url) as dataset:
         shape = dataset.height, dataset.width, dataset.count
         if not dataset.count:
@@ -118,14 +119,14 @@ def read_raster(url: str) -> Source:
         masks = []
         if MaskFlags.per_dataset in dataset.mask_flag_enums[0]:
             mask = GdalMask(url, (*shape[:2], 1), np.dtype(np.uint8), (*grain[:2], 1), bool(transform))
-            masks.append(Source("mask", (), mask))
+            masks.append(Description("mask", (), mask))
         metadata = dataset.tags()
         if any(dataset.descriptions):
             metadata["band names"] = ", ".join(name or "" for name in dataset.descriptions)
         if dataset.units[0]:
             metadata["units"] = dataset.units[0]
         nodata = [value for value in dataset.nodatavals if value is not None]
-        source = Source(
+        source = Description(
             "GeoTIFF" if dataset.driver == "GTiff" else dataset.driver,
             used or (url,),
             stored,
@@ -184,7 +185,7 @@ def _tagged_bands(dataset: Any) -> Bands:
     return Bands.of(column(imagery, "CENTRAL_WAVELENGTH_UM"), column(imagery, "FWHM_UM"), good, units="um")
 
 
-def _completed(source: Source, listed: Bands, declared: Calibration) -> Source:
+def _completed(source: Description, listed: Bands, declared: Calibration) -> Description:
     """The raster's own scale comes first."""
     own, bands = source.calibration, source.bands if listed.wavelength is None else listed
     good = np.all([flags for flags in (source.bands.good, listed.good) if flags is not None], axis=0)
@@ -192,7 +193,7 @@ def _completed(source: Source, listed: Bands, declared: Calibration) -> Source:
     return replace(source, calibration=calibration, bands=replace(bands, good=good))
 
 
-def _with_sidecar(source: Source, header: Header) -> Source:
+def _with_sidecar(source: Description, header: Header) -> Description:
     count = source.stored.shape[2]
     return replace(
         _completed(source, header.bands(count), header.calibration(count)),
@@ -203,7 +204,13 @@ def _with_sidecar(source: Source, header: Header) -> Source:
 
 
 def write_tiles(
-    planes: da.Array, url: str, *, grid: Grid, names: Sequence[str], tags: Sequence[Mapping[str, Any]], scheduler: str
+    planes: da.Array,
+    url: str,
+    *,
+    grid: Grid,
+    names: Sequence[str],
+    tags: Sequence[Mapping[str, Any]],
+    scheduler: Scheduler,
 ) -> None:
     """Write (band, y, x) as float32, one row of tiles at a time. `tags` is empty or has an entry for each band."""
     count, height, width = planes.shape
@@ -245,7 +252,7 @@ class _WatchedFile(io.FileIO):
         return len(content)
 
 
-def _tile_rows(planes: da.Array, tile_height: int, scheduler: str) -> Iterator[tuple[int, np.ndarray]]:
+def _tile_rows(planes: da.Array, tile_height: int, scheduler: Scheduler) -> Iterator[tuple[int, np.ndarray]]:
     """Whole rows of tiles with the row that each starts at, computing every block of `planes` once."""
     count, height, width = planes.shape
     top, pending = 0, np.empty((count, 0, width), np.float32)

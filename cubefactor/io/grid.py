@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from cubefactor.errors import InputError
-from cubefactor.io.source import Grid, Lookup, Transform
+from cubefactor.io.description import Grid, Lookup, Transform
 from cubefactor.io.stored import whole
 
 Maps = TypeVar("Maps", xr.DataArray, xr.Dataset)

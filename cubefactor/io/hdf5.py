@@ -14,7 +14,7 @@ import numpy as np
 
 from cubefactor.io import files
 from cubefactor.io.catalog import Catalog, Variable
-from cubefactor.io.source import plain
+from cubefactor.io.description import plain
 from cubefactor.io.stored import Box, Raw, Shape, Stored, extent, reversed_axes
 
 _SMALLEST_CHUNK = 2**14  # values; for fewer, a call from Python costs more than inflating them

@@ -14,10 +14,10 @@ from cubefactor.io.arrays import as_array, whole_numbers
 from cubefactor.io.blocks import BLOCK_BYTES, Reader
 from cubefactor.io.catalog import Catalog, Variable
 from cubefactor.io.containers import declared_calibration, declared_metadata
+from cubefactor.io.description import IMAGES, Calibration, Description
 from cubefactor.io.formats import inspect
 from cubefactor.io.ingest import restored
 from cubefactor.io.pictures import MAX_PICTURE_PIXELS, Collection, Pictures, resized, shape_of
-from cubefactor.io.source import IMAGES, Calibration, Source
 from cubefactor.io.stored import Arranged, Box, Shape, folded, whole
 
 
@@ -44,9 +44,9 @@ class ImageOptions:
     image_shape: Sequence[int] | None = None
     size: Sequence[int] | None = None
 
-    def apply(self, found: Source | Catalog | Collection, url: str) -> Source:
+    def apply(self, found: Description | Catalog | Collection, url: str) -> Description:
         size = _sides(self.size, "--size")
-        if isinstance(found, Source):
+        if isinstance(found, Description):
             raise InputError(f"{files.shown(url)} is one raster. An image set is a folder, an archive or a matrix.")
         if isinstance(found, Collection):
             if self.variable is not None or self.image_shape is not None:
@@ -69,7 +69,7 @@ def _sides(sides: Sequence[int] | None, option: str) -> Shape | None:
     return shape
 
 
-def _from_pictures(collection: Collection, size: Shape | None) -> Source:
+def _from_pictures(collection: Collection, size: Shape | None) -> Description:
     # Every local image is looked at now, so that a job does not fail halfway. Remote ones are checked as they are read.
     looked_at = collection.subset([0]) if files.is_remote(collection.url) else collection
     shapes = dict(looked_at.decoded(shape_of))
@@ -78,14 +78,14 @@ def _from_pictures(collection: Collection, size: Shape | None) -> Source:
     for index in sorted(shapes):
         pictures.check(collection.names[index], shapes[index])
     used = tuple(map(collection.url_of, collection.names)) if collection.kind == "folder" else (collection.url,)
-    return Source(f"images in a {collection.kind}", used, pictures, IMAGES, names=collection.names)
+    return Description(f"images in a {collection.kind}", used, pictures, IMAGES, names=collection.names)
 
 
 def is_image_set(variable: Variable) -> bool:
     return variable.dims == IMAGES
 
 
-def _from_array(catalog: Catalog, name: str | None, shape: Shape | None) -> Source:
+def _from_array(catalog: Catalog, name: str | None, shape: Shape | None) -> Description:
     candidates = catalog.with_axes(3) + catalog.with_axes(2)
     fitting = [one for one in candidates if shape and (math.prod(shape) in one.shape or len(one.shape) == 3)]
     labelled = list(filter(is_image_set, catalog.variables.values()))
@@ -97,7 +97,7 @@ def _from_array(catalog: Catalog, name: str | None, shape: Shape | None) -> Sour
         calibration = replace(calibration, gain=np.array([1 / np.iinfo(stored.dtype).max]))
     labels = catalog.variables.get("image")
     names = labels.values().tolist() if labels and labels.shape == stored.shape[:1] else range(stored.shape[0])
-    return Source(
+    return Description(
         catalog.format,
         (catalog.url,),
         stored,

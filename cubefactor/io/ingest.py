@@ -20,8 +20,8 @@ from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.blocks import BLOCK_BYTES, Reader, block_shape, lazy
 from cubefactor.io.catalog import Catalog
+from cubefactor.io.description import CUBE, IMAGES, MATRIX, Calibration, Description, Grid, Lookup
 from cubefactor.io.grid import grid_of, lookup_of, placed_dataset, source_pixels
-from cubefactor.io.source import CUBE, IMAGES, MATRIX, Calibration, Grid, Lookup, Source
 from cubefactor.io.stored import Arranged, Box, Raw, Stored
 from cubefactor.io.stores import write_raw, write_zarr
 
@@ -44,7 +44,7 @@ def ingest(array: xr.DataArray, url: files.PathLike, *, overwrite: bool = False)
             # Blocks of whole spectra would each need the entire file, so it is unpacked once to a local raw file.
             beside = None if files.is_remote(draft) else Path(draft).parent
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=beside)), "bands.bsq")
-            stack.enter_context(dask.config.set(scheduler="threads"))
+            stack.enter_context(dask.config.set(scheduler=dask.threaded.get))
             variable.data = _through_raw_file(variable.data, scratch)
         elif math.prod(block := variable.data.chunksize) > BLOCK_BYTES:  # four times the usual, as float32
             variable.data = variable.data.rechunk({0: max(1, BLOCK_BYTES // (4 * math.prod(block[1:])))})
@@ -83,7 +83,7 @@ def _as_dataset(array: xr.DataArray) -> xr.Dataset:
     return dataset.assign_attrs({_MARK: record})
 
 
-def restored(source: Source, catalog: Catalog) -> Source:
+def restored(source: Description, catalog: Catalog) -> Description:
     """`source` with what `ingest` recorded beyond the CF conventions, if `catalog` is a store that it wrote."""
     if (record := catalog.attrs.get(_MARK)) is None:
         return source
@@ -95,7 +95,7 @@ def restored(source: Source, catalog: Catalog) -> Source:
     calibration = replace(calibration, flat_is_fill=record["flat_is_fill"])
     source = replace(source, calibration=calibration, metadata=record["metadata"])
     if "mask" in variables:
-        source = replace(source, masks=(Source("mask", (), Arranged(variables["mask"].stored, (0, 1, None))),))
+        source = replace(source, masks=(Description("mask", (), Arranged(variables["mask"].stored, (0, 1, None))),))
     if "lookup" in record:
         grid = Grid(record["lookup"]["crs"], tuple(record["lookup"]["transform"]))
         tables = variables["lookup_rows"].stored, variables["lookup_columns"].stored
@@ -116,7 +116,7 @@ def _stored_values(stored: Stored, block: tuple[int, ...]) -> da.Array:
 
 
 def _through_raw_file(cube: da.Array, path: Path) -> da.Array:
-    write_raw(cube, path, "bsq", scheduler="threads")
+    write_raw(cube, path, "bsq", scheduler=dask.threaded.get)
     height, width, bands = cube.shape
     stored = Arranged(Raw(str(path), (bands, height, width), cube.dtype.newbyteorder("<")), (1, 2, 0))
     return _stored_values(stored, block_shape(stored, CUBE, BLOCK_BYTES))

@@ -13,12 +13,12 @@ from cubefactor.io.blocks import BLOCK_BYTES
 from cubefactor.io.catalog import Catalog
 from cubefactor.io.containers import cubes_in, image_shape_beside, read_matrix, sides_beside
 from cubefactor.io.cubes import CubeOptions, with_nodata
+from cubefactor.io.description import CUBE, IMAGES, MATRIX, Description
 from cubefactor.io.formats import inspect
 from cubefactor.io.grid import grid_of, lookup_of
 from cubefactor.io.images import ImageOptions, is_image_set
 from cubefactor.io.ingest import restored
 from cubefactor.io.pictures import Collection
-from cubefactor.io.source import CUBE, IMAGES, MATRIX, Source
 
 _KINDS: dict[Any, str] = {CUBE: "cube", IMAGES: "image set", MATRIX: "matrix"}
 
@@ -63,9 +63,9 @@ def open_input(
     return as_array(source, url, options=images if dims == IMAGES else cube, block_bytes=block_bytes)
 
 
-def _dims_of(found: Source | Catalog | Collection, name: str | None, *, wants_images: bool) -> tuple[str, ...]:
+def _dims_of(found: Description | Catalog | Collection, name: str | None, *, wants_images: bool) -> tuple[str, ...]:
     if not isinstance(found, Catalog):
-        return CUBE if isinstance(found, Source) else IMAGES
+        return CUBE if isinstance(found, Description) else IMAGES
     candidates = cubes_in(found) if name is None else [found.choose(name, [], "array")]
     if wants_images or any(map(is_image_set, candidates)):
         return IMAGES

@@ -9,9 +9,9 @@ from cubefactor.errors import InputError
 from cubefactor.io import envi, files
 from cubefactor.io.catalog import Catalog
 from cubefactor.io.containers import declared_bands
+from cubefactor.io.description import LARGEST_VALUE, Bands
 from cubefactor.io.envi_header import Header
 from cubefactor.io.formats import container, is_zarr
-from cubefactor.io.source import LARGEST_VALUE, Bands
 from cubefactor.io.spectra import as_library
 from cubefactor.io.spectra_csv import read_csv
 from cubefactor.io.spectra_text import is_ecostress, is_envi_ascii, on_common_bands, read_ecostress, read_envi_ascii

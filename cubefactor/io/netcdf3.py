@@ -10,7 +10,7 @@ from scipy.io import netcdf_file
 
 from cubefactor.io import files
 from cubefactor.io.catalog import Catalog, Variable
-from cubefactor.io.source import plain
+from cubefactor.io.description import plain
 from cubefactor.io.stored import Box, Raw, Shape
 
 

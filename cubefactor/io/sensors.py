@@ -8,16 +8,16 @@ import numpy as np
 
 from cubefactor.io.catalog import Catalog, Variable
 from cubefactor.io.containers import cubes_in, read_cube
+from cubefactor.io.description import Bands, Calibration, Description, Grid, Lookup, plain
 from cubefactor.io.envi_header import Header
 from cubefactor.io.grid import as_wkt, parse_transform
-from cubefactor.io.source import Bands, Calibration, Grid, Lookup, Source, plain
 from cubefactor.io.stored import Arranged, Joined
 
 _PRISMA_CUBE = re.compile(r"HDFEOS/SWATHS/PRS_(L\w+)_HCO/Data Fields/(VNIR|SWIR)_Cube")
 _PRISMA_PIXEL = 30.0
 
 
-def read_product(catalog: Catalog, name: str | None, axes: str | None) -> Source:
+def read_product(catalog: Catalog, name: str | None, axes: str | None) -> Description:
     """The cube in `catalog`, with all that its sensor's layout adds to the common conventions."""
     detectors = [variable for variable in catalog.variables.values() if _PRISMA_CUBE.fullmatch(variable.path)]
     if len(detectors) == 2 and name is None:
@@ -34,7 +34,7 @@ def read_product(catalog: Catalog, name: str | None, axes: str | None) -> Source
     return _emit(catalog, source) if "location/glt_x" in catalog.variables else source
 
 
-def _emit(catalog: Catalog, source: Source) -> Source:
+def _emit(catalog: Catalog, source: Description) -> Description:
     """The cube is in sensor geometry. The file's CRS and transform are those of its lookup table."""
     grid = Grid(as_wkt(catalog.attrs["spatial_ref"]), parse_transform(catalog.attrs["geotransform"]))
     rows, columns = (catalog.variables[f"location/glt_{axis}"].stored for axis in "yx")
@@ -45,7 +45,7 @@ def _emit(catalog: Catalog, source: Source) -> Source:
     return replace(source, format="EMIT NetCDF", bands=bands, grid=Grid(), lookup=lookup)
 
 
-def _neon(catalog: Catalog, variable: Variable, source: Source) -> Source:
+def _neon(catalog: Catalog, variable: Variable, source: Description) -> Description:
     group = posixpath.dirname(variable.path)
 
     def text(name: str) -> str:
@@ -59,7 +59,7 @@ def _neon(catalog: Catalog, variable: Variable, source: Source) -> Source:
     return replace(source, format="NEON HDF5", bands=source.bands.without(water), grid=grid)
 
 
-def _tanager(catalog: Catalog, source: Source) -> Source:
+def _tanager(catalog: Catalog, source: Description) -> Description:
     code = catalog.groups.get("HDFEOS/GRIDS/HYP", {}).get("epsg_code")
     layout = catalog.variables.get("HDFEOS INFORMATION/StructMetadata.0")
     if code and layout:
@@ -74,7 +74,7 @@ def _tanager(catalog: Catalog, source: Source) -> Source:
     return replace(source, format="Tanager HDF5")
 
 
-def _prisma(catalog: Catalog, detectors: list[Variable]) -> Source:
+def _prisma(catalog: Catalog, detectors: list[Variable]) -> Description:
     """The bands stay in the file's order: each detector's from long to short, with unused slots marked bad."""
     attrs, tables = catalog.attrs, []
     for variable in detectors:
@@ -92,7 +92,7 @@ def _prisma(catalog: Catalog, detectors: list[Variable]) -> Source:
         x, y = attrs["Product_ULcorner_easting"], attrs["Product_ULcorner_northing"]
         grid = Grid(as_wkt(int(attrs["Epsg_Code"])), (x, _PRISMA_PIXEL, 0, y, 0, -_PRISMA_PIXEL)).moved(-0.5, -0.5)
     used = wavelength > 0
-    return Source(
+    return Description(
         "PRISMA HE5",
         (catalog.url,),
         Joined(tuple(Arranged(variable.stored, (0, 2, 1)) for variable in detectors)),

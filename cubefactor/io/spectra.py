@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from cubefactor.io.source import LARGEST_VALUE, Bands
+from cubefactor.io.description import LARGEST_VALUE, Bands
 
 # The USGS libraries keep these among their spectra, and so do tables that people make.
 _NOT_A_SPECTRUM = re.compile(

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
-from cubefactor.io.source import Bands
+from cubefactor.io.description import Bands
 from cubefactor.io.spectra import as_library
 from cubefactor.io.tables import from_text
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from cubefactor.io.source import Bands
+from cubefactor.io.description import Bands
 from cubefactor.io.spectra import as_library
 
 MAX_COMMON_BANDS = 8192

@@ -1,21 +1,23 @@
 """Write results and cubes, block by block, to local paths or fsspec URLs, and open a result again."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
 
 from cubefactor.errors import InputError
 from cubefactor.io import files
-from cubefactor.io.blocks import BLOCK_BYTES
+from cubefactor.io.blocks import BLOCK_BYTES, Scheduler
+from cubefactor.io.description import CUBE, FORMAT_VERSION
 from cubefactor.io.envi import INTERLEAVES, RawTarget
 from cubefactor.io.envi_header import grid_fields, header_text
 from cubefactor.io.formats import is_zarr
 from cubefactor.io.grid import grid_of, placed_dataset
-from cubefactor.io.source import CUBE, FORMAT_VERSION
 from cubefactor.io.tables import write_table
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
 def write_zarr(dataset: xr.Dataset, url: files.PathLike) -> None:
     """Write a new store in consolidated Zarr 2, which every reader opens. Dask's workers write their own chunks."""
     from numcodecs import Blosc
+    from zarr.storage import MemoryStore
 
     location = files.locate(url)
     dataset = dataset.drop_encoding().assign_attrs(cubefactor_format=FORMAT_VERSION)
@@ -44,10 +47,13 @@ def write_zarr(dataset: xr.Dataset, url: files.PathLike) -> None:
             encoding[name]["chunks"] = variable.data.chunksize
     if is_zarr(location):
         raise InputError(f"{files.shown(location)} exists already.")
+    write = partial(dataset.to_zarr, mode="w-", zarr_format=2, consolidated=True, write_empty_chunks=True)
     with files.writing_errors(location):
-        dataset.to_zarr(
-            location, mode="w-", zarr_format=2, consolidated=True, encoding=encoding, write_empty_chunks=True
-        )
+        if dataset.chunks or dataset.nbytes > BLOCK_BYTES:
+            write(location, encoding=encoding)
+        else:  # Zarr makes hundreds of small requests, which take longer than the fit of a small scene
+            write(MemoryStore(parts := {}), encoding=encoding)
+            files.write_all(location, {name: part.to_bytes() for name, part in parts.items()})
 
 
 def _regular(array: da.Array) -> da.Array:
@@ -85,20 +91,20 @@ def write_geotiff(maps: xr.DataArray, url: files.PathLike, names: Sequence[str])
     """Write (component, y, x) as a tiled GeoTIFF. The blocks are computed in the calling thread."""
     from cubefactor.io.geotiff import write_tiles
 
-    write_tiles(_planes(maps), files.locate(url), grid=grid_of(maps), names=names, tags=(), scheduler="synchronous")
+    write_tiles(_planes(maps), files.locate(url), grid=grid_of(maps), names=names, tags=(), scheduler=dask.get)
 
 
 def write_envi_maps(maps: xr.DataArray, url: files.PathLike, names: Sequence[str]) -> None:
     """Write (component, y, x) as an ENVI file and its header. The blocks are computed in the calling thread."""
     fields = {"file type": "ENVI Standard", "band names": list(names), **grid_fields(grid_of(maps))}
-    _write_envi(_planes(maps).transpose(1, 2, 0), files.locate(url), fields, default=".img", scheduler="synchronous")
+    _write_envi(_planes(maps).transpose(1, 2, 0), files.locate(url), fields, default=".img", scheduler=dask.get)
 
 
 def write_envi_library(spectra: xr.DataArray, url: files.PathLike, names: Sequence[str]) -> None:
     """Write (component, band) as an ENVI spectral library and its header."""
     fields = {"file type": "ENVI Spectral Library", "spectra names": list(names), **_band_fields(spectra)}
     values = da.from_array(spectra.transpose(..., "band").values[..., None], name=False)
-    _write_envi(values, files.locate(url), fields, default=".sli", scheduler="synchronous")
+    _write_envi(values, files.locate(url), fields, default=".sli", scheduler=dask.get)
 
 
 def write_spectra_csv(spectra: xr.DataArray, url: files.PathLike, names: Sequence[str]) -> None:
@@ -123,10 +129,10 @@ def write_cube(cube: xr.DataArray, url: files.PathLike) -> None:
         units = {"wavelength_units": fields.pop("wavelength units")} if "wavelength" in fields else {}
         tags = [{key: values[band] for key, values in fields.items()} | units for band in bands]
         names = [f"band {band + 1}" for band in bands]
-        write_tiles(_planes(cube), location, grid=grid, names=names, tags=tags, scheduler="threads")
+        write_tiles(_planes(cube), location, grid=grid, names=names, tags=tags, scheduler=dask.threaded.get)
     elif suffix in (".hdr", ".img", ".dat", ".bil", ".bsq", ".bip"):
         fields = {"file type": "ENVI Standard", **grid_fields(grid), **_band_fields(cube)}
-        _write_envi(_planes(cube).transpose(1, 2, 0), location, fields, default=".img", scheduler="threads")
+        _write_envi(_planes(cube).transpose(1, 2, 0), location, fields, default=".img", scheduler=dask.threaded.get)
     else:
         raise InputError(f"The name {files.name_of(location)} must end in .hdr, .img, .bil, .bip, .bsq, .tif or .zarr.")
 
@@ -142,7 +148,7 @@ def _band_fields(array: xr.DataArray) -> dict[str, Any]:
     return fields
 
 
-def _write_envi(cube: da.Array, url: str, fields: dict[str, Any], *, default: str, scheduler: str) -> None:
+def _write_envi(cube: da.Array, url: str, fields: dict[str, Any], *, default: str, scheduler: Scheduler) -> None:
     """`url` names the header or the data file. The header comes last, so that the pair never looks whole too soon."""
     stem, suffix = files.stem_of(url), files.suffix_of(url)
     interleave = suffix[1:] if suffix[1:] in INTERLEAVES else "bip" if "bbl" in fields and cube.shape[2] > 1 else "bsq"
@@ -155,7 +161,7 @@ def _write_envi(cube: da.Array, url: str, fields: dict[str, Any], *, default: st
         draft.write_text(text, encoding="utf-8")
 
 
-def write_raw(cube: da.Array, path: Path, interleave: str, *, scheduler: str) -> None:
+def write_raw(cube: da.Array, path: Path, interleave: str, *, scheduler: Scheduler) -> None:
     path.touch()
     target: Any = RawTarget(path, cube.shape, interleave)
     da.store(cube, target, lock=False, scheduler=scheduler)

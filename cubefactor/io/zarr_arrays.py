@@ -12,7 +12,7 @@ import zarr
 from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.catalog import Catalog, Variable
-from cubefactor.io.source import FORMAT_VERSION, plain
+from cubefactor.io.description import FORMAT_VERSION, plain
 from cubefactor.io.stored import Box, Shape
 
 

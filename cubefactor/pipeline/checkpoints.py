@@ -116,7 +116,7 @@ class Checkpoints:
         deadline = Timer(_EXIT_SECONDS, client.close if client else bool)  # the signal may have ended the workers too
         deadline.start()
         try:
-            self._keep(progress, None if client else Engine("sync"))  # the pool of threads may still be busy
+            self._keep(progress, None if client else Engine.in_this_thread())  # the pool of threads may still be busy
         except Exception:
             log.warning("No last checkpoint could be written; the job will resume from an earlier one")
         finally:

@@ -68,7 +68,7 @@ def fit(scenes: Sequence[Data], settings: NbmfSettings, runtime: Runtime) -> lis
     """One result for each of `scenes`, which share a basis."""
     sources = [Source.of(scene) for scene in scenes]
     samples = sum(source.samples for source in sources)
-    _require_rank(settings.k, samples)
+    require_rank(settings.k, samples)
     settles = settings.mode == "reverse" and settings.sampler != "dwave"
     max_iter = settings.max_iter or (DEFAULT_MAX_ITER if settles else PAPER_ITERATIONS)
     with open_sampler(settings, settings.k, samples, runtime) as reverse:
@@ -87,11 +87,11 @@ def plan(forward: Sampler, reverse: Sampler, mode: str, columns: int, iterations
 
 def load(sources: Sequence[Source], settings: NbmfSettings, sampler: Sampler, runtime: Runtime) -> Matrix:
     matrix = Matrix(sources, settings, demand(settings, sources[0].grid.shape[2], sampler), runtime)
-    _require_rank(settings.k, matrix.samples)
+    require_rank(settings.k, matrix.samples)
     return matrix
 
 
-def _require_rank(k: int, samples: int) -> None:
+def require_rank(k: int, samples: int, _features: int = 0) -> None:
     """Bits may outnumber the features, since it takes several to tell one amount."""
     if k > samples:
         raise InputError(f"k = {k} is out of range: with {samples:,} valid sample(s), it can be at most {samples}")

@@ -66,9 +66,9 @@ def fit(scenes: Sequence[Data], settings: NmfSettings, runtime: Runtime, init: A
     max_iter = settings.max_iter or DEFAULT_MAX_ITER
     if not settings.block_size and _fits_in_one_block(sources):
         if not runtime.engine.client:
-            runtime = replace(runtime, engine=Engine("sync"))
+            runtime = replace(runtime, engine=Engine.in_this_thread())
         elif max_iter <= _MOST_ROUNDS_IN_A_TASK:  # a trip through the scheduler takes longer than a round
-            alone = replace(runtime, engine=Engine("sync"), checkpoint_seconds=math.inf)
+            alone = replace(runtime, engine=Engine.in_this_thread(), checkpoint_seconds=math.inf)
             task = dask.delayed(_fit_here)(scenes, settings, alone, init)
             results, timings, previews = runtime.engine.compute(task)[0]
             runtime.timings |= timings

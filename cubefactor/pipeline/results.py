@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from cubefactor.io.description import FORMAT_VERSION
 from cubefactor.io.grid import place_maps
-from cubefactor.io.source import FORMAT_VERSION
 from cubefactor.pipeline.data.matrix import Matrix
 from cubefactor.pipeline.data.sources import Source
 from cubefactor.pipeline.settings.base import FitSettings

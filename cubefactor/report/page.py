@@ -75,7 +75,8 @@ def thumbnail(overview: Overview) -> bytes:
         coefficients = overview["coefficients"][:, :_THUMBNAIL_SIDE]
         figure = Picture("", coefficients, VIRIDIS, bright_end(coefficients))
     image = png.image_of(figure, _MAP_PIXELS)
-    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    shrink = min(_THUMBNAIL_SIDE / max(image.size), 1)
+    image = image.resize((max(round(image.width * shrink), 1), max(round(image.height * shrink), 1)))
     return png.encode(image if image.mode == "P" else image.quantize(128, Image.Quantize.FASTOCTREE))
 
 

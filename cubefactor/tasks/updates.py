@@ -17,7 +17,7 @@ from cubefactor.tasks.simd import COLUMNS, LANES, row_tile
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _NO_PREFETCH = np.intp(0)
 _NEGLIGIBLE = np.float32(1e-20)  # flushed to zero: products of smaller numbers are subnormal, and 100x slower
-LADDER = 3  # step sizes that one pass tries
+LADDER = 2  # step sizes that one pass tries
 WORK_TILES = 6
 
 
@@ -32,7 +32,7 @@ class Descend(NamedTuple):
     """A projected gradient step (Eq. 7) of the first size. Every size adds its two sums of Eq. 11 to `trials`."""
 
     sum_to_one: bool
-    sizes: tuple[float, float, float]
+    sizes: tuple[float, float]
 
 
 class Sweep(NamedTuple):

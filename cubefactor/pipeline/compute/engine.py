@@ -1,6 +1,7 @@
 """Runs small task graphs on the current Dask scheduler, and leaves the results where they were computed."""
 
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from uuid import uuid4
@@ -9,15 +10,29 @@ import dask
 import dask.threaded
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
+from dask.tokenize import normalize_token
 from dask.typing import Key
 
 Held = DataNode | TaskRef  # a value here or a future on a cluster; as a task's argument, it stands for the value
 
 
+class _Graph(dict[Key, Any]):
+    """Its keys are new, so a client need not pickle and hash every task to tell it from other graphs."""
+
+
+normalize_token.register(_Graph, lambda _: uuid4().hex)
+
+
 class Engine:
-    def __init__(self, scheduler: str | None = None) -> None:
-        self._get = dask.base.get_scheduler(scheduler=scheduler) or dask.threaded.get
+    def __init__(self, get: Callable[..., Any] | None = None) -> None:
+        self._get = get or dask.base.get_scheduler() or dask.threaded.get
         self.client: Any = getattr(self._get, "__self__", None)  # the `distributed` client, if that is the scheduler
+        # A client sends at most every 10 ms, so futures released just before a pass would hold that pass up.
+        self._recent: deque[list[Held]] = deque(maxlen=2)
+
+    @classmethod
+    def in_this_thread(cls) -> "Engine":
+        return cls(dask.get)
 
     @property
     def threads(self) -> int:
@@ -34,7 +49,9 @@ class Engine:
         with warnings.catch_warnings():
             # An array in memory travels in the graph, since scattered data would be lost with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.get(graph, list(keys), sync=False)
+            held = self.client.get(_Graph(graph), list(keys), sync=False)
+        self._recent.append(held)
+        return held
 
     def gather(self, held: Sequence[Any]) -> list[Any]:
         futures = [item for item in held if not isinstance(item, DataNode)]

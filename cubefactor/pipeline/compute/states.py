@@ -10,16 +10,16 @@ import numpy as np
 from cubefactor.pipeline.compute.engine import Held
 
 
-class Stored(NamedTuple):
+class ArrayFile(NamedTuple):
     """An array in a file. Call it to read the array."""
 
     url: str
 
     @classmethod
-    def at(cls, folder: str, block: int) -> "Stored":
+    def at(cls, folder: str, block: int) -> "ArrayFile":
         return cls(f"{folder}/{block}.npy")
 
-    def write(self, array: np.ndarray) -> "Stored":
+    def write(self, array: np.ndarray) -> "ArrayFile":
         with fsspec.open(self.url, "wb", expand=False) as file:
             np.save(file, array, allow_pickle=False)
         return self

@@ -14,7 +14,7 @@ from dask.typing import Key
 
 from cubefactor.pipeline.compute.allocator import reuse_freed_memory
 from cubefactor.pipeline.compute.engine import Engine, task_name
-from cubefactor.pipeline.compute.states import Outcome, States, Stored, resolve
+from cubefactor.pipeline.compute.states import ArrayFile, Outcome, States, resolve
 
 Combine = Callable[[Any, Any], Any]
 _MOST_BLOCKS_IN_A_TASK = 32
@@ -77,7 +77,9 @@ class Groups:
             outcomes = self.engine.hold(graph, keys)
             sums = [outcome.sums for outcome in self.engine.gather(outcomes)]
         if work.folder:  # the names of files need no worker to hold them, and no lineage
-            outcomes = [DataNode(None, Outcome([Stored.at(work.folder, i) for i in group])) for group in self.numbers]
+            outcomes = [
+                DataNode(None, Outcome([ArrayFile.at(work.folder, i) for i in group])) for group in self.numbers
+            ]
         return States(outcomes), _fold(work.combine, *sums)
 
 
@@ -112,7 +114,7 @@ def _run_group(work: Pass, numbers: range, blocks: Outcome, states: Outcome | No
 
     def run_block(i: int) -> Any:
         state, sums = work.step(resolve(blocks.items[i]), states and resolve(states.items[i]), *work.arguments)
-        items[i] = Stored.at(work.folder, numbers[i]).write(state) if work.folder and state is not None else state
+        items[i] = ArrayFile.at(work.folder, numbers[i]).write(state) if work.folder and state is not None else state
         return sums
 
     return Outcome(items, _tree(work.combine, run_block, range(len(numbers))))

@@ -12,7 +12,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from cubefactor.pipeline.compute.engine import Engine, task_name
 from cubefactor.pipeline.compute.runtime import Runtime
-from cubefactor.pipeline.compute.states import Outcome, States, Stored, resolve
+from cubefactor.pipeline.compute.states import ArrayFile, Outcome, States, resolve
 from cubefactor.pipeline.compute.sweeps import Combine, Groups, Pass, add
 from cubefactor.pipeline.data.blocks import Block
 from cubefactor.pipeline.data.layout import Demand, Layout
@@ -90,7 +90,7 @@ class Matrix:
         return groups.run(Pass(_keep, (), folder=folder), nothing, states)[0]
 
     def saved(self, folder: str) -> States:
-        return self._groups.deal([Stored.at(folder, i) for i in range(len(self.layout.windows))])
+        return self._groups.deal([ArrayFile.at(folder, i) for i in range(len(self.layout.windows))])
 
     def fetch(self, states: States) -> States:
         """`states` as values in this process, which owe nothing to past tasks."""

@@ -1,5 +1,9 @@
 """Plans a job's memory before it starts: the size of a block, and how much stays loaded between passes."""
 
+import runpy
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
@@ -26,10 +30,8 @@ class Budget(NamedTuple):
     def of_machine(cls, limit: int | None, processes: int = 1) -> "Budget":
         if limit:
             return cls(limit, limit - processes * PROCESS_BYTES)
-        from distributed.system import MEMORY_LIMIT  # knows about containers and Slurm allocations
-
-        unused = min(MEMORY_LIMIT - psutil.Process().memory_info().rss, psutil.virtual_memory().available)
-        return cls(MEMORY_LIMIT, int(_USABLE * unused) - (processes - 1) * PROCESS_BYTES)
+        unused = min(_machine_bytes() - psutil.Process().memory_info().rss, psutil.virtual_memory().available)
+        return cls(_machine_bytes(), int(_USABLE * unused) - (processes - 1) * PROCESS_BYTES)
 
     @classmethod
     def of_cluster(cls, client: Any, limit: int | None) -> "Budget":
@@ -45,6 +47,13 @@ class Budget(NamedTuple):
 
     def affordable_threads(self, block_bytes: int) -> int:
         return self.free // (_BLOCKS_IN_A_TASK * block_bytes)
+
+
+@cache
+def _machine_bytes() -> int:
+    """`distributed.system` knows of containers and Slurm allocations. It is run alone, as its package loads slowly."""
+    package: Any = find_spec("distributed")
+    return runpy.run_path(str(Path(package.origin).with_name("system.py")))["MEMORY_LIMIT"]
 
 
 class Plan(NamedTuple):

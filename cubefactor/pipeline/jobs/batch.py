@@ -117,7 +117,7 @@ def run_batch(listed: Sequence[Entry], job: Job, runtime: Runtime, render: Rende
     rows: list[Any] = [None] * len(listed)
     threads = min(runtime.engine.threads, len(listed))
     if threads > 1 and not job.is_paid:  # a process has one QPU client, which a finished scene closes
-        alone = Runtime(Engine("sync"), runtime.budget.share(threads), quiet=True)
+        alone = Runtime(Engine.in_this_thread(), runtime.budget.share(threads), quiet=True)
         rows = runtime.engine.map(
             _run_entry, listed, job, alone, render, min(_SMALL_SCENE_BYTES, alone.budget.free // 4), skip_killers=True
         )

@@ -4,6 +4,7 @@ import io
 import platform
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -70,12 +71,11 @@ def _write_maps(result: xr.Dataset | None, draft: str, names: list[str], envi: b
 
 def describe_run(result: xr.Dataset, scene: xr.DataArray, job: Job, runtime: Runtime) -> dict[str, Any]:
     """The contents of run.json, but for what identifies the input."""
-    libraries = {name: version(name) for name in ("dask", "numba", "numpy", "rasterio", "xarray", "zarr")}
     return {
         "cubefactor_format": result.attrs["cubefactor_format"],
         "job": job.name,
         "settings": job.recorded(),
-        "versions": {"cubefactor": cubefactor.__version__, "python": platform.python_version(), **libraries},
+        "versions": _versions(),
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "stop_reason": result.attrs["stop_reason"],
         "iterations": result.sizes["iteration"],
@@ -86,3 +86,9 @@ def describe_run(result: xr.Dataset, scene: xr.DataArray, job: Job, runtime: Run
         "notes": runtime.notes,
         "outputs": file_names(job, scene),
     }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("dask", "numba", "numpy", "rasterio", "xarray", "zarr")}
+    return {"cubefactor": cubefactor.__version__, "python": platform.python_version(), **libraries}

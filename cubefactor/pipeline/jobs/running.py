@@ -16,7 +16,6 @@ from cubefactor.pipeline.jobs.info import describe_plan
 from cubefactor.pipeline.jobs.outputs import Renderer, file_names, read_overview
 from cubefactor.pipeline.jobs.publishing import REPORT, Output
 from cubefactor.pipeline.jobs.scenes import Scene, identity, is_current, job_module, open_scene, run_job
-from cubefactor.pipeline.nmf import require_rank
 from cubefactor.pipeline.settings.jobs import Job
 
 SUMMARY, INDEX = "summary.csv", "index.html"
@@ -42,8 +41,7 @@ def execute(job: Job, pages: Pages | None) -> list[batch.Row]:
     with output.claimed():
         _require_own_summary(output)
         listed = batch.entries(job)
-        if job.is_paid and not getattr(job, "qpu_ledger", None):
-            job = job.model_copy(update={"qpu_ledger": f"{output.url}/qpu.sqlite"})  # one budget for all the scenes
+        job = job.shared_by_scenes()
         with cluster_runtime(job, job.fit) as runtime:
             require_visible(runtime, [f"{output.new_draft()}/.keep", *batch.first_present(listed)])
             rows = batch.run_batch(listed, job, runtime, render)
@@ -67,9 +65,8 @@ def rehearse(job: Job) -> dict[str, Any]:
             names = file_names(job, scene.array)
             output.require_room(names, overwrite=many or job.overwrite)
             current = is_current(output.run(), identity([scene], job), names) and not job.overwrite
-            if job.name != "nbmf":  # whose bits may outnumber the bands
-                source = Source.of(scene.array)
-                require_rank(settings.k or 1, source.samples, int(source.good.sum()))
+            source = Source.of(scene.array)
+            job_module(job).require_rank(settings.k or 1, source.samples, int(source.good.sum()))
             plan = describe_plan(scene.array, settings, job_module(job).demand(settings), job.workers or CPU_COUNT)
             facts |= {"action": "skip" if current else "run", "shape": list(scene.array.shape), **plan}
         except InputError as error:

@@ -38,7 +38,7 @@ def open_scene(path: str, job: Job) -> xr.DataArray:
 
 
 def job_module(job: Job) -> Any:
-    """Has `fit(scenes, settings, runtime) -> results` and `demand(settings) -> Demand`."""
+    """Has `fit(scenes, settings, runtime)`, `demand(settings)` and `require_rank(k, samples, features)`."""
     return import_module(f"cubefactor.pipeline.{job.name}")
 
 

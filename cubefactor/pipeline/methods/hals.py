@@ -41,7 +41,7 @@ class Hals(NmfMethod):
         drawn = self.matrix.sample
         if not self.starts_on_sample or not drawn.any():
             return starts.extreme_basis(drawn / self.unit, self.settings.k), None
-        here = Runtime(Engine("sync"), self.matrix.runtime.budget, quiet=True)
+        here = Runtime(Engine.in_this_thread(), self.matrix.runtime.budget, quiet=True)
         settings = self.settings.model_copy(update={"block_size": None})
         sample = Matrix([Source.of(drawn)], settings, Demand(settings.k, len(drawn)), here)
         fit = iterate(replace(self, matrix=sample), sample, max_iter=DEFAULT_MAX_ITER, tol=DEFAULT_TOL)

@@ -12,7 +12,7 @@ from cubefactor.tasks.updates import Descend
 
 BETA, SIGMA = 0.1, 0.01
 _LONGEST_SEARCH = 40  # rungs in one round: enough to cross the whole range of float32
-_LADDER = np.array([0, -1, 1])  # one pass takes the step of the first rung, and tests all three
+_LADDER = np.array([0, -1])  # one pass takes the step of a rung, and also tests the next longer one
 
 # Takes the step of the first size; returns what came of it, and the Armijo sums of every size.
 Attempt = Callable[[np.ndarray], tuple[Any, np.ndarray]]
@@ -52,30 +52,19 @@ class Papnmf(NmfMethod):
 
         The step size seldom changes from one round to the next, and then one attempt is enough.
         """
-        trials: dict[int, np.ndarray] = {}
-        taken: dict[int, Any] = {}
-
-        def take(rung: int) -> Any:
-            if rung not in taken:
-                taken.clear()
-                taken[rung], sums = attempt(self._size(rung + _LADDER))
-                trials.update(zip(rung + _LADDER, sums, strict=True))
-            return taken[rung]
-
-        def passes(rung: int) -> bool:
-            if rung not in trials:
-                take(rung)
-            slope, curvature = trials[rung]
-            return bool((1 - SIGMA) * slope + curvature / 2 <= 0)
-
-        lengthen = passes(rung)
+        taken, (trial, longer) = attempt(self._size(rung + _LADDER))
+        lengthen = _passes(trial)
         for _ in range(_LONGEST_SEARCH):
-            if not lengthen:
-                rung += 1
-                if passes(rung):
-                    break
-            elif passes(rung - 1) and (trials[rung - 1] != trials[rung]).any():
-                rung -= 1
-            else:
+            goes_on = _passes(longer) and (longer != trial).any() if lengthen else not _passes(trial)
+            if not goes_on:
                 break
-        return rung, take(rung)
+            rung += -1 if lengthen else 1
+            del taken  # before the next attempt makes as many coefficients again
+            taken, (trial, longer) = attempt(self._size(rung + _LADDER))
+        return rung, taken
+
+
+def _passes(trial: np.ndarray) -> bool:
+    """Eq. 11."""
+    slope, curvature = trial
+    return bool((1 - SIGMA) * slope + curvature / 2 <= 0)

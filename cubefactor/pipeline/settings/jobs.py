@@ -73,11 +73,15 @@ class Running(Settings):
         None, pattern=r"^(.*:)?\d{1,5}$", description="Serve Dask's dashboard at PORT, on loopback, or at HOST:PORT."
     )
 
+    @property
+    def places(self) -> list[str]:
+        """The settings that name somewhere to run other than threads."""
+        return [key for key in ("processes", "scheduler", "scheduler_file", "jobqueue") if getattr(self, key)]
+
     @model_validator(mode="after")
     def _one_place(self) -> Self:
-        named = [key for key in ("processes", "scheduler", "scheduler_file", "jobqueue") if getattr(self, key)]
-        if len(named) > 1:
-            raise ValueError(f"{' and '.join(named)} exclude each other: name one place to run")
+        if len(self.places) > 1:
+            raise ValueError(f"{' and '.join(self.places)} exclude each other: name one place to run")
         if self.jobqueue_options and not self.jobqueue:
             raise ValueError("jobqueue_options need a jobqueue, such as slurm")
         if not isinstance(self.jobqueue_options.get("scheduler_options", {}), dict):
@@ -115,9 +119,13 @@ class Job(Running, Reading):
         paths = {key: path for key in self.path_keys() if isinstance(path := getattr(self, key), str)}
         return self.model_copy(update={key: locate(path) for key, path in paths.items()})
 
+    def shared_by_scenes(self) -> Self:
+        """The job as each scene of a batch runs it."""
+        return self
+
     @property
     def is_paid(self) -> bool:
-        return getattr(self, "sampler", None) == "dwave"
+        return False
 
     @property
     def fit(self) -> Any:
@@ -140,6 +148,15 @@ class NbmfJob(Job, NbmfSettings):
     """Factorize into a nonnegative basis and a binary code, by annealing."""
 
     name, fit_type = "nbmf", NbmfSettings
+
+    def shared_by_scenes(self) -> Self:
+        """With one ledger, and so one QPU budget, for all of them."""
+        ledger = self.qpu_ledger or f"{self.output}/qpu.sqlite"
+        return self.model_copy(update={"qpu_ledger": ledger}) if self.is_paid else self
+
+    @property
+    def is_paid(self) -> bool:
+        return self.sampler == "dwave"
 
 
 JOBS: dict[str, type[Job]] = {job.name: job for job in (UnmixJob, NmfJob, NbmfJob)}

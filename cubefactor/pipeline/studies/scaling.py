@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from statistics import median
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import dask.threaded
 import numpy as np
@@ -137,7 +137,7 @@ class _TimedThreads(Engine):
     """
 
     def __init__(self, pool: ThreadPoolExecutor, workers: int) -> None:
-        super().__init__(cast(Any, partial(dask.threaded.get, pool=pool)))
+        super().__init__(partial(dask.threaded.get, pool=pool))
         self._workers = workers
         self.spent: list[tuple[int, float]] = []
 
@@ -176,7 +176,7 @@ class _Bench:
     def __init__(
         self, source: Source, fit: NmfSettings, settings: ScalingSettings, threads: _TimedThreads | None = None
     ) -> None:
-        runtime = Runtime(threads or Engine("sync"), memory.Budget.of_machine(fit.memory_limit), quiet=True)
+        runtime = Runtime(threads or Engine.in_this_thread(), memory.Budget.of_machine(fit.memory_limit), quiet=True)
         self.matrix = Matrix([source], fit, nmf.demand(fit), runtime)
         nmf.require_rank(fit.k, self.matrix.samples, self.matrix.features)
         self.fit, self.settings, self.spent = fit, settings, threads.spent if threads else []

@@ -1,12 +1,12 @@
 """The default sampler: the exact search where it is quick, and annealing for the columns that it leaves."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from cubefactor.tasks.samplers.anneal import Anneal
 from cubefactor.tasks.samplers.base import Samples, Seed, Tally, best_of
-from cubefactor.tasks.samplers.exact import Exact
+from cubefactor.tasks.samplers.exact import Exact, first_guess
 from cubefactor.tasks.samplers.qubos import Qubos
 
 _ALWAYS_PROVED_RANK = 16
@@ -30,7 +30,7 @@ class Auto(Anneal):
         if qubos.rank <= _ALWAYS_PROVED_RANK:
             return Exact().sample(qubos, start, seed)
         searches = qubos.rank <= (_HIGHEST_RANK_FORWARD if start is None else _HIGHEST_RANK_IN_REVERSE)
-        codes = Anneal.sample(replace(self, reads=1), qubos, None, (*seed, 1)).codes if start is None else start.copy()
+        codes = first_guess(qubos, seed) if start is None else start.copy()
         proved, full = np.zeros(len(qubos), bool), Exact(nodes=self.nodes)
         probes = slice(None, None, max(len(qubos) // _PROBES, 1))
         provable = searches and full.search(qubos[probes], codes[:, probes])[1].mean() >= 0.5

@@ -11,14 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from cubefactor.compiled import kernel
+from cubefactor.tasks.samplers.anneal import Anneal
 from cubefactor.tasks.samplers.base import Sampler, Samples, Seed, Tally
+from cubefactor.tasks.samplers.enumeration import best_of_all
 from cubefactor.tasks.samplers.lanes import WIDTH, load, new_tile, store, where_less
 from cubefactor.tasks.samplers.qubos import Qubos
 
-ENUMERATED_RANK = 12
+ENUMERATED_RANK = 14
 _RIDGE = 1e-6
 _RELAXATION_SWEEPS = 100
-_TILE = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,8 @@ class Exact(Sampler):
     nodes: int = 10**7  # for each column; 2^(k+1) always suffice
 
     def sample(self, qubos: Qubos, start: np.ndarray | None, seed: Seed) -> Samples:
+        if start is None and qubos.rank > ENUMERATED_RANK:
+            start = first_guess(qubos, seed)
         codes, proved = self.search(qubos, start)
         return Samples(codes, Tally(proved=int(proved.sum())))
 
@@ -35,7 +38,10 @@ class Exact(Sampler):
     def search(self, qubos: Qubos, start: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """The best codes found within the budget, and for each column whether its code is proved optimal."""
         if qubos.rank <= ENUMERATED_RANK:
-            return _try_all(qubos), np.ones(len(qubos), bool)
+            return best_of_all(qubos), np.ones(len(qubos), bool)
+        return self.branch(qubos, start)
+
+    def branch(self, qubos: Qubos, start: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         live = qubos.gram.diagonal() > 0
         codes, proved = np.zeros(qubos.targets.shape, np.uint8), np.ones(len(qubos), bool)
         if live.any():
@@ -52,35 +58,9 @@ class Exact(Sampler):
         return codes, proved
 
 
-def _try_all(qubos: Qubos) -> np.ndarray:
-    places, numbers = np.arange(qubos.rank, dtype=np.uint16)[:, None], np.arange(2**qubos.rank, dtype=np.uint16)
-    gray = numbers ^ (numbers >> 1)  # neighbours differ in one bit
-    bits = ((gray >> places) & 1).astype(np.uint8)
-    half_quadratics = Qubos(qubos.gram / 2, np.zeros(bits.shape), numbers).energies(bits)
-    changes = np.diff(bits.astype(np.int8), prepend=np.int8(0))
-    best = _lowest(half_quadratics, np.abs(changes).argmax(axis=0), changes.sum(axis=0, dtype=float), qubos.targets)
-    return np.take(bits, best, axis=1)
-
-
-@kernel
-def _lowest(half_quadratics: np.ndarray, flipped: np.ndarray, signs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The number of each column's best code, where code n is code n − 1 with `signs[n]` added to bit `flipped[n]`."""
-    count = targets.shape[1]
-    best = np.empty(count, np.int64)
-    linear, lowest, number = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
-    for first in range(0, count, _TILE):
-        width = min(_TILE, count - first)
-        linear[:], lowest[:], number[:] = 0, 0, 0
-        for n in range(1, len(signs)):
-            target, sign, half_quadratic = targets[flipped[n], first:], signs[n], half_quadratics[n]
-            for c in range(width):
-                linear[c] += sign * target[c]
-                energy = half_quadratic - linear[c]
-                number[c] = max(number[c], float(n) if energy < lowest[c] else 0.0)  # a masked store would be slower
-                lowest[c] = min(lowest[c], energy)
-        for c in range(width):
-            best[first + c] = number[c]
-    return best
+def first_guess(qubos: Qubos, seed: Seed) -> np.ndarray:
+    """One quick anneal. A depth-first search that runs out of nodes can end far worse than this."""
+    return Anneal(reads=1).sample(qubos, None, (*seed, 1)).codes
 
 
 @kernel

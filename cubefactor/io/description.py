@@ -133,7 +133,7 @@ def _in_nanometres(
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class Description:
     """A cube, an image set or a matrix in a file. `stored` has its axes in the order of `dims`."""
 
     format: str
@@ -144,7 +144,7 @@ class Source:
     bands: Bands = field(default_factory=Bands)
     grid: Grid = Grid()
     lookup: Lookup | None = None
-    masks: tuple["Source", ...] = ()  # of one band each; a pixel is kept where all are neither zero nor missing
+    masks: tuple["Description", ...] = ()  # of one band each; a pixel is kept where all are neither zero nor missing
     names: tuple[str, ...] = ()  # of the images
     metadata: Mapping[str, Any] = field(default_factory=dict)  # whatever else the file says, safe for JSON
 
