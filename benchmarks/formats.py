@@ -6,8 +6,7 @@ The bare side is the faster of one read and a read in blocks, and does not look 
 
 import argparse
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,6 +19,7 @@ import rasterio
 import scipy.io
 import zarr
 
+from benchmarks.timing import header, row, timed
 from cubefactor.io.cubes import open_cube
 from cubefactor.io.ingest import ingest
 
@@ -144,44 +144,29 @@ def our_read(path: Path) -> None:
     blocks.map_blocks(lambda block: block[:1, :1, :1].copy(), chunks=(1, 1, 1), meta=blocks._meta).compute()
 
 
-def seconds(action: Callable[[], object], clock: Callable[[], float]) -> float:
-    """The best of three runs, or of fewer when they are slow."""
-    times: list[float] = []
-    while len(times) < 3 and sum(times) < 1.5:
-        start = clock()
-        action()
-        times.append(clock() - start)
-    return min(times)
-
-
-def measure(cube: np.ndarray, only: str, clock: Callable[[], float]) -> Iterator[str]:
-    for name, make in CASES.items():
-        if only.lower() in name.lower():
-            with tempfile.TemporaryDirectory() as folder:
-                case = make(cube, Path(folder))
-                open_cube(case.path)[0, 0].load()  # imports and compiling are not part of reading
-                steps = {case.step or len(cube), len(cube)}
-                bare = min(seconds(partial(bare_read, case, len(cube), step), clock) for step in steps)
-                ours = seconds(partial(our_read, case.path), clock)
-                yield f"| {name} | {bare:.2f} | {ours:.2f} | {ours / bare:.2f} |"
-                if name.endswith("one band a chunk"):
-                    copy = partial(ingest, open_cube(case.path), Path(folder, "copy.zarr"), overwrite=True)
-                    ours = seconds(copy, clock)
-                    yield f"| The same, rewritten by `ingest` | {bare:.2f} | {ours:.2f} | {ours / bare:.2f} |"
+def measure(name: str, cube: np.ndarray, folder: Path) -> None:
+    case = CASES[name](cube, folder)
+    steps = {case.step or len(cube), len(cube)}
+    bare = min(timed(partial(bare_read, case, len(cube), step), 2)[0] for step in steps)
+    ours = timed(partial(our_read, case.path), 3)[0]
+    row(name, bare, ours, ours / bare)
+    if name.endswith("one band a chunk"):
+        ours = timed(partial(ingest, open_cube(case.path), folder / "copy.zarr", overwrite=True), 2)[0]
+        row("The same, rewritten by `ingest`", bare, ours, ours / bare)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=float, default=1, help="gigabytes of stored values (default: 1)")
     parser.add_argument("--only", default="", help="only the formats whose name holds this")
-    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine: CPU time in place of wall time")
     options = parser.parse_args()
     cube = scene(options.size)
-    print(f"{' x '.join(map(str, cube.shape))} int16, {cube.nbytes / 1e9:.2f} GB\n")
-    print("| Format | Bare read, s | cubefactor, s | Ratio |\n|---|---:|---:|---:|")
+    print(f"{' x '.join(map(str, cube.shape))} int16, {cube.nbytes / 1e9:.2f} GB")
+    header("Format", "Bare read, s", "cubefactor, s", "Times that")
     with dask.config.set(scheduler="synchronous"), zarr.config.set({"threading.max_workers": 1}):
-        for row in measure(cube, options.only, time.process_time if options.cpu_time else time.perf_counter):
-            print(row, flush=True)
+        for name in (name for name in CASES if options.only.lower() in name.lower()):
+            with tempfile.TemporaryDirectory() as folder:
+                measure(name, cube, Path(folder))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ Everything runs on one thread unless a row says otherwise. neal is timed on some
 """
 
 import argparse
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import cubefactor
 from benchmarks.mixtures import DATA
-from benchmarks.timing import timed
+from benchmarks.timing import header, ratio, row, timed
 from cubefactor.tasks.samplers.anneal import Anneal
 from cubefactor.tasks.samplers.exact import Exact
 from cubefactor.tasks.samplers.ocean import flip_cost, inverse_temperatures
@@ -28,7 +27,6 @@ from cubefactor.tasks.samplers.schedule import Schedule
 K = 35
 SHARES = 0.90, 0.98
 NEAL_COLUMNS = 120
-Row = tuple[str, ...]
 
 
 def neal_reads(qubos: Qubos, **options: Any) -> np.ndarray:
@@ -66,8 +64,8 @@ def neal_pace(qubos: Qubos, lowest: np.ndarray, reads: int, **options: Any) -> t
     return seconds / reads * len(qubos) / len(qubos[some]), (energies <= lowest[some] + 1e-9).mean(axis=1)
 
 
-def samplers(faces: np.ndarray, basis: np.ndarray) -> Iterator[Row]:
-    yield "All 2,429 QUBOs at k = 35", "Optimal", "Seconds", "Ours is faster by"
+def samplers(faces: np.ndarray, basis: np.ndarray) -> None:
+    header("All 2,429 QUBOs at k = 35", "Optimal", "Seconds", "Ours is faster by")
     qubos = Qubos.of(basis, faces)
     exact_seconds, (codes, proved) = timed(partial(Exact().search, qubos, None), 3)
     lowest = qubos.energies(codes)
@@ -82,55 +80,45 @@ def samplers(faces: np.ndarray, basis: np.ndarray) -> Iterator[Row]:
             if (reached := np.mean(qubos.energies(anneal().codes) <= lowest + 1e-9)) >= share:
                 break
         seconds = timed(anneal, 3)[0]
-        yield f"`anneal`, {reads} reads", f"{reached:.1%}", f"{seconds:.3f}", ""
+        row(f"`anneal`, {reads} reads", f"{reached:.1%}", seconds, "")
         for name, (pace, shares) in paces.items():
             reads = int(np.argmax(shares >= min(share, shares[-1]))) + 1  # where it falls short, its best
-            yield (
-                f"{name}, {reads} reads",
-                f"{shares[reads - 1]:.1%}",
-                f"{pace * reads:.1f}",
-                f"{pace * reads / seconds:,.0f}x",
-            )
-    yield "`exact`", f"{proved.mean():.1%}, proved", f"{exact_seconds:.3f}", ""
+            row(f"{name}, {reads} reads", f"{shares[reads - 1]:.1%}", pace * reads, ratio(pace * reads, seconds))
+    row("`exact`", f"{proved.mean():.1%}, proved", exact_seconds, "")
     pace, shares = next(iter(paces.values()))
-    yield (
-        "neal, 100 reads of 1,000 sweeps",
-        f"{shares[-1]:.1%}",
-        f"{100 * pace:.0f}",
-        f"{100 * pace / exact_seconds:,.0f}x",
-    )
+    row("neal, 100 reads of 1,000 sweeps", f"{shares[-1]:.1%}", 100 * pace, ratio(100 * pace, exact_seconds))
 
 
-def neal_path(faces: np.ndarray, basis: np.ndarray) -> Iterator[Row]:
-    yield "1,024 QUBOs, 10 reads of 100 sweeps", "Seconds", "Ratio"
+def neal_path(faces: np.ndarray, basis: np.ndarray) -> None:
+    header("1,024 QUBOs, 10 reads of 100 sweeps", "Seconds", "Ratio")
     qubos = Qubos.of(basis, faces[:1024])
     bare = timed(partial(neal_reads, qubos, num_reads=10, **our_temperatures(qubos)), 2)[0]
     ours = partial(cubefactor.solve_binary, basis, faces[:1024], sampler="neal")
     one = timed(ours, 2)[0]
     with dask.config.set(num_workers=2):
         two = timed(ours, 2)[0]
-    yield "Bare neal calls", f"{bare:.2f}", ""
-    yield "`--sampler neal`, one worker", f"{one:.2f}", f"{one / bare:.2f} of bare"
-    yield "`--sampler neal`, two workers", f"{two:.2f}", f"{one / two:.2f}x one worker"
+    row("Bare neal calls", bare, "")
+    row("`--sampler neal`, one worker", one, f"{one / bare:.2f} of bare")
+    row("`--sampler neal`, two workers", two, f"{ratio(one, two)} one worker")
 
 
-def fits(faces: np.ndarray, folder: Path, iterations: int) -> Iterator[Row]:
-    def row(name: str, data: Any, k: int, repeats: int = 1) -> tuple[float, Row]:
+def fits(faces: np.ndarray, folder: Path, iterations: int) -> None:
+    def fit(name: str, data: Any, k: int, repeats: int = 1) -> float:
         seconds, result = timed(partial(cubefactor.nbmf, data, k), repeats)
-        return seconds, (f"{name}, k = {k}", f"{result.error.values[-1]:.4f}", f"{seconds:.2f}", "")
+        row(f"{name}, k = {k}", f"{result.error.values[-1]:.4f}", seconds, "")
+        return seconds
 
-    yield "A whole fit", "Relative error", "Seconds", "Ours is faster by"
-    ours, default = row("CBCL faces", faces, K, repeats=2)
-    yield default
+    header("A whole fit", "Relative error", "Seconds", "Ours is faster by")
+    ours = fit("CBCL faces", faces, K, repeats=2)
     seconds, error = timed(partial(neal_loop, faces, iterations))
     seconds *= 10 / iterations
     name = "Ten iterations of a plain neal loop" + f", scaled from {iterations}" * (iterations != 10)
-    yield name, f"{error:.4f}" * (iterations == 10), f"{seconds:.0f}", f"{seconds / ours:.0f}x"
+    row(name, f"{error:.4f}" * (iterations == 10), seconds, ratio(seconds, ours))
     with dask.config.set(num_workers=2):
         for k in 10, 64, 128:
-            yield row("Two workers: CBCL faces", faces, k)[1]
-        yield row("Two workers: ORL faces, 400 x 10,304", cubefactor.open_images(folder / "faces/orl").load(), K)[1]
-        yield row("Two workers: a cube of 1024 x 1024 x 200", mixed_cube(), 8)[1]
+            fit("Two workers: CBCL faces", faces, k)
+        fit("Two workers: ORL faces, 400 x 10,304", cubefactor.open_images(folder / "faces/orl").load(), K)
+        fit("Two workers: a cube of 1024 x 1024 x 200", mixed_cube(), 8)
 
 
 def mixed_cube() -> np.ndarray:
@@ -139,15 +127,6 @@ def mixed_cube() -> np.ndarray:
     cube = rng.dirichlet(np.full(8, 0.3), (1024, 1024)).astype(np.float32) @ spectra
     cube += 0.005 * rng.standard_normal((1024, 200), np.float32)
     return cube
-
-
-def show(rows: Iterator[Row]) -> None:
-    header = next(rows)
-    for row in header, ("---",) * len(header):
-        print("|", " | ".join(row), "|")
-    for row in rows:
-        print("|", " | ".join(row), "|", flush=True)
-    print()
 
 
 def main() -> None:
@@ -159,9 +138,9 @@ def main() -> None:
     with threadpool_limits(1), dask.config.set(num_workers=1):
         # The QUBOs of the sixth iteration from the paper's start.
         basis = cubefactor.nbmf(faces, K, sampler="exact", init="random", max_iter=5, tol=0).basis.values
-        show(samplers(faces, basis))
-        show(neal_path(faces, basis))
-        show(fits(faces, arguments.data, arguments.neal_iterations))
+        samplers(faces, basis)
+        neal_path(faces, basis)
+        fits(faces, arguments.data, arguments.neal_iterations)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ The peer is Matplotlib, drawing the same result with the notebook functions. It 
 import io
 import json
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -14,24 +13,18 @@ import numpy as np
 import xarray as xr
 
 from benchmarks.mixtures import DATA
-from benchmarks.timing import CUBEFACTOR, run, timed
+from benchmarks.timing import CUBEFACTOR, header, ratio, row, run, timed
 from cubefactor import open_result, report
 from cubefactor.report.page import render
 
 SAMSON = DATA / "unmixing" / "samson" / "samson_1.mat"
-
-
 command = partial(run, *CUBEFACTOR)
-
-
-def seconds(work: Callable[[], object]) -> float:
-    return timed(work)[0]
 
 
 def added_to_samson(folder: Path) -> tuple[float, float]:
     """The whole command's time without a report and with one. They take turns, and the best of three counts."""
     job = partial(command, "unmix", SAMSON, "-k", 3, "-o", folder / "samson", "--overwrite")
-    without, with_report = np.min([[seconds(partial(job, "--no-report")), seconds(job)] for _ in range(3)], axis=0)
+    without, with_report = np.min([[job("--no-report")[0], job()[0]] for _ in range(3)], axis=0)
     return without, with_report
 
 
@@ -41,29 +34,29 @@ def with_matplotlib(result: xr.Dataset) -> None:
         getattr(report, f"plot_{name}")(result).savefig(io.BytesIO(), format="png")
 
 
-def row(name: str, output: Path) -> str:
+def compare(name: str, output: Path) -> None:
     result, record = open_result(output).load(), json.loads((output / "run.json").read_text())
     page = partial(render, result, record, dict(np.load(output / "overview.npz")))
-    ours = min(seconds(page) for _ in range(5))
-    peer = seconds(partial(with_matplotlib, result))
-    return f"| {name} | {len(page().encode()) / 1e6:.2f} | {1000 * ours:.0f} | {1000 * peer:.0f} | {peer / ours:.0f}x |"
+    ours, peer = timed(page, 5)[0], timed(partial(with_matplotlib, result))[0]
+    row(name, len(page().encode()) / 1e6, round(1000 * ours), round(1000 * peer), ratio(peer, ours))
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         without, with_report = added_to_samson(folder)
-        print("| `unmix` on Samson | Seconds |\n|---|---|")
-        print(f"| without a report | {without:.2f} |\n| added by the report | {with_report - without:.2f} |\n")
+        header("`unmix` on Samson", "Seconds")
+        row("without a report", without)
+        row("added by the report", with_report - without)
 
         np.save(folder / "noise.npy", np.random.default_rng(0).random((400, 400, 64), np.float32))
         command("nmf", folder / "noise.npy", "-k", 13, "--max-iter", 3, "-o", folder / "noise")
         command("nmf", DATA / "faces" / "cbcl" / "cbcl_faces.zip", "-k", 35, "--max-iter", 20, "-o", folder / "faces")
         with_matplotlib(open_result(folder / "samson"))  # loads it and its fonts
-        print("| Report, once warm | MB | ms | Matplotlib, ms | Ratio |\n|---|---|---|---|---|")
-        print(row("Samson, k = 3", folder / "samson"))
-        print(row("400 x 400 pixels of noise, k = 13", folder / "noise"))
-        print(row("CBCL faces, k = 35", folder / "faces"))
+        header("Report, once warm", "MB", "ms", "Matplotlib, ms", "Ahead")
+        compare("Samson, k = 3", folder / "samson")
+        compare("400 x 400 pixels of noise, k = 13", folder / "noise")
+        compare("CBCL faces, k = 35", folder / "faces")
 
 
 if __name__ == "__main__":

@@ -52,7 +52,8 @@ def write_zarr(dataset: xr.Dataset, url: files.PathLike) -> None:
         if dataset.chunks or dataset.nbytes > BLOCK_BYTES:
             write(location, encoding=encoding)
         else:  # Zarr makes hundreds of small requests, which take longer than the fit of a small scene
-            write(MemoryStore(parts := {}), encoding=encoding)
+            parts: dict[str, Any] = {}
+            write(MemoryStore(parts), encoding=encoding)
             files.write_all(location, {name: part.to_bytes() for name, part in parts.items()})
 
 

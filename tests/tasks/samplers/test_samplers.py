@@ -10,6 +10,7 @@ from cubefactor.pipeline.settings.nbmf import OCEAN_SAMPLERS
 from cubefactor.tasks.draws import uniform
 from cubefactor.tasks.samplers.anneal import Anneal, Walker
 from cubefactor.tasks.samplers.auto import Auto
+from cubefactor.tasks.samplers.enumeration import best_of_all
 from cubefactor.tasks.samplers.exact import Exact
 from cubefactor.tasks.samplers.ocean import Neal, Ocean, inverse_temperatures, spin_model
 from cubefactor.tasks.samplers.schedule import Schedule
@@ -39,7 +40,7 @@ def damaged(basis, flaw):
 @pytest.mark.parametrize(
     "flaw", ["none", "zero", "all zero", "duplicate", "nearly collinear", "unequal", "few features"]
 )
-@pytest.mark.parametrize("k", [1, 2, 7, 12, 13, 16])
+@pytest.mark.parametrize("k", [1, 2, 4, 5, 7, 14, 16])
 def test_exact_equals_brute_force(k, flaw):
     basis = damaged(mixtures(k, features=20)[0], flaw)
     rng = np.random.default_rng(k)
@@ -49,9 +50,18 @@ def test_exact_equals_brute_force(k, flaw):
         codes, tally = Exact().sample(qubos_of(basis, data), start, SEED)
         np.testing.assert_allclose(misfits(basis, data, codes), least, rtol=1e-7)
         assert tally.proved == 9
+        codes, proved = Exact().branch(qubos_of(basis, data), start)
+        np.testing.assert_allclose(misfits(basis, data, codes), least, rtol=1e-7)
+        assert proved.all()
 
 
-@given(st.integers(13, 15), st.integers(0, 1000), st.sampled_from([1e-30, 1, 1e30]))
+@given(st.integers(1, 9), st.integers(1, 200))
+def test_every_code_is_tried_for_any_number_of_columns(k, samples):
+    basis, data = mixtures(k, samples)
+    np.testing.assert_allclose(misfits(basis, data, best_of_all(qubos_of(basis, data))), least_misfits(basis, data))
+
+
+@given(st.integers(14, 15), st.integers(0, 1000), st.sampled_from([1e-30, 1, 1e30]))
 def test_exact_equals_brute_force_in_any_units(k, seed, unit):
     basis, data = (unit * array for array in mixtures(k, samples=3, features=10, seed=seed))
     codes = Exact().sample(qubos_of(basis, data), None, SEED).codes
@@ -68,6 +78,13 @@ def test_a_search_that_runs_out_of_nodes_claims_only_what_it_proved():
     np.testing.assert_allclose(found[proved], least[proved])
     assert (found > least + 1e-9).any()
     assert (found <= misfits(basis, data, start)).all()
+
+
+def test_a_search_with_hardly_any_nodes_is_still_as_good_as_an_anneal():
+    basis, data = mixtures(60, samples=100)
+    qubos = qubos_of(basis, data)
+    searched, annealed = (sampler.sample(qubos, None, SEED).codes for sampler in (Exact(nodes=70), Anneal(reads=1)))
+    assert misfits(basis, data, searched).sum() < 1.05 * misfits(basis, data, annealed).sum()
 
 
 @pytest.mark.parametrize(
