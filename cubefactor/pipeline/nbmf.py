@@ -26,7 +26,6 @@ from cubefactor.tasks.products import squared_residuals
 from cubefactor.tasks.samplers.base import Sampler
 from cubefactor.tasks.samplers.qubos import Qubos
 
-DEFAULT_TOL = 1e-3
 DEFAULT_MAX_ITER = 50
 PAPER_ITERATIONS = 15  # the default where iterations are paid for, or never settle
 
@@ -75,8 +74,9 @@ def fit(scenes: Sequence[Data], settings: NbmfSettings, runtime: Runtime) -> lis
         forward = tuned(reverse, reads=settings.forward_reads)
         approve(settings, plan(forward, reverse, settings.mode, samples, max_iter))
         matrix = load(sources, settings, reverse, runtime)
-        tol = DEFAULT_TOL if settings.tol is None else settings.tol
-        done = iterate(Nbmf(matrix, settings, forward, reverse), matrix, max_iter=max_iter, tol=tol)
+        method = Nbmf(matrix, settings, forward, reverse)
+        tol = method.default_tol if settings.tol is None else settings.tol
+        done = iterate(method, matrix, max_iter=max_iter, tol=tol)
     return _results(matrix, settings, done)
 
 

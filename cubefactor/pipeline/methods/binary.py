@@ -18,6 +18,8 @@ from cubefactor.tasks.products import squared_residuals
 from cubefactor.tasks.samplers.base import Sampler
 from cubefactor.tasks.samplers.qubos import Qubos
 
+DEFAULT_TOL = 1e-3
+
 # What `advance` records besides the error. Name: (long name, units).
 FIGURES = {
     "basis_change": ("norm of the change in the basis, relative to the last basis", "1"),
@@ -47,13 +49,22 @@ class Nbmf:
 
     model_type: ClassVar[type] = Model
 
+    @property
+    def starts_on_sample(self) -> bool:
+        return self.settings.init == "auto" and self.matrix.samples > 2 * len(self.matrix.sample)
+
+    @property
+    def default_tol(self) -> float:
+        """After the sample has converged, full passes gain little and cost much."""
+        return 5 * DEFAULT_TOL if self.starts_on_sample else DEFAULT_TOL
+
     def start(self) -> tuple[Model, States]:
         matrix, k, seed = self.matrix, self.settings.k, self.settings.seed
         if self.settings.init == "random":
             states, sums = matrix.sweep(_random_block, None, k, seed)
             return Model(best_basis(sums)), states
         basis, codes = annealed_start(matrix.sample, k, seed)
-        if matrix.samples > 2 * len(matrix.sample):
+        if self.starts_on_sample:
             basis, codes = polish(matrix.sample, basis, codes, seed)
         return Model(basis), matrix.sweep(_sampled_block, None, matrix.sample_index, codes)[0]
 

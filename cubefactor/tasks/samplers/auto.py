@@ -13,7 +13,8 @@ _ALWAYS_PROVED_RANK = 16
 # Ordering the bits costs k³ a column. That pays up to a higher rank where there is no good code to start from.
 _HIGHEST_RANK_IN_REVERSE, _HIGHEST_RANK_FORWARD = 128, 256
 _PROBES = 16
-_SHORT_SEARCH = 8  # where proofs are out of reach, this much less searching finds most of the gain
+_PROVABLE = 0.85  # of the probes: a column that is not proved uses up all its nodes
+_SHORT_SEARCH = 16  # where proofs are out of reach, this much less searching finds most of the gain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,7 @@ class Auto(Anneal):
         codes = first_guess(qubos, seed) if start is None else start.copy()
         proved, full = np.zeros(len(qubos), bool), Exact(nodes=self.nodes)
         probes = slice(None, None, max(len(qubos) // _PROBES, 1))
-        provable = searches and full.search(qubos[probes], codes[:, probes])[1].mean() >= 0.5
+        provable = searches and full.search(qubos[probes], codes[:, probes])[1].mean() >= _PROVABLE
         if provable:
             codes, proved = full.search(qubos, codes)
         if not proved.all():
