@@ -6,6 +6,7 @@ peer was stopped or ended with a higher error. Arguments pick sections: chip, mi
 """
 
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -69,7 +70,7 @@ class Peer(NamedTuple):
         return self.work if interface == "Python" else self.script
 
     def falls_short_of(self, error: float) -> bool:
-        return self.error > EQUAL_ERROR * error
+        return bool(self.error > EQUAL_ERROR * error)
 
 
 @cache
@@ -79,7 +80,7 @@ def run_peer(name: str, path: Path, k: int, iterations: int = ITERATIONS) -> Pee
     try:
         seconds, output = timed(partial(subprocess.check_output, [*map(str, line)], timeout=PEER_SECONDS))
     except subprocess.TimeoutExpired:
-        return Peer(f"{name}, stopped", PEER_SECONDS, PEER_SECONDS, np.nan)
+        return Peer(f"{name}, stopped", PEER_SECONDS, PEER_SECONDS, math.nan)
     figures = json.loads(output.splitlines()[-1])
     return Peer(name, seconds + figures["extra"], figures["work"], figures["error"])
 
@@ -143,8 +144,8 @@ def compare(
                 seconds, peak, error = measure(task, path, settings, interface, cluster)
                 read = limit and Peer("a bare read", limit, limit, error)
                 peer = read or best_peer(task, path, k, interface, error)
-                theirs, at_least = peer.seconds(interface), "≥ " * (np.isnan(peer.error) or peer.falls_short_of(error))
-                its_error = "" if read or np.isnan(peer.error) else f"{peer.error:.4f}"
+                theirs, at_least = peer.seconds(interface), "≥ " * (math.isnan(peer.error) or peer.falls_short_of(error))
+                its_error = "" if read or math.isnan(peer.error) else f"{peer.error:.4f}"
                 figures = seconds, peak / 1e9, f"{error:.4f}", peer.name, theirs, its_error
                 row(task.label, interface, scheduler, *figures, at_least + ratio(theirs, seconds))
 

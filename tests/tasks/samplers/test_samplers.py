@@ -117,7 +117,7 @@ def test_auto_recovers_planted_codes_at_any_rank(k):
 def test_auto_anneals_the_columns_that_it_cannot_prove():
     basis, data = mixtures(24, samples=200)
     qubos, start = qubos_of(basis, data), np.zeros((24, 200), np.uint8)
-    for nodes in 50, 3000:
+    for nodes in 50, 4000:
         codes, tally = Auto(nodes=nodes).sample(qubos, start, SEED)
         assert tally.proved < 200
         assert qubos.energies(codes).sum() < qubos.energies(Exact(nodes=nodes).search(qubos, start)[0]).sum()
