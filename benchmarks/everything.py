@@ -144,7 +144,10 @@ def compare(
                 seconds, peak, error = measure(task, path, settings, interface, cluster)
                 read = limit and Peer("a bare read", limit, limit, error)
                 peer = read or best_peer(task, path, k, interface, error)
-                theirs, at_least = peer.seconds(interface), "≥ " * (math.isnan(peer.error) or peer.falls_short_of(error))
+                theirs, at_least = (
+                    peer.seconds(interface),
+                    "≥ " * (math.isnan(peer.error) or peer.falls_short_of(error)),
+                )
                 its_error = "" if read or math.isnan(peer.error) else f"{peer.error:.4f}"
                 figures = seconds, peak / 1e9, f"{error:.4f}", peer.name, theirs, its_error
                 row(task.label, interface, scheduler, *figures, at_least + ratio(theirs, seconds))

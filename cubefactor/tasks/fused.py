@@ -11,6 +11,7 @@ from cubefactor.tasks.products import (
     add_inner,
     add_product,
     address,
+    aligned,
     carry,
     frozen,
     read_tile,
@@ -86,7 +87,7 @@ def update_basis(basis: np.ndarray, sums: Sums, rule: Rule) -> tuple[np.ndarray,
 
 @kernel
 def _problem(gram: np.ndarray, inverse: np.ndarray, trials: np.ndarray) -> Problem:
-    work = np.zeros((WORK_TILES + 1, len(gram), TILE), np.float32)
+    work = scratch((WORK_TILES + 1) * len(gram), TILE).reshape(WORK_TILES + 1, len(gram), TILE)
     return Problem(work[WORK_TILES], gram, inverse, trials, work)
 
 
@@ -104,15 +105,15 @@ def _update(
     trials: np.ndarray,
 ) -> None:
     k, features = projector.shape
-    problem = _problem(gram, inverse, trials)
-    tile, products = np.zeros((k, TILE), np.float32), problem.products
+    problem, rows = _problem(gram, inverse, trials), aligned(projector)
+    tile, products = scratch(k, TILE), problem.products
     cross_sum, gram_sum = scratch(k, features), scratch(k, k)
     for start in range(0, len(data), TILE):
         samples = data[start : start + TILE]
         count, half = len(samples), samples.nbytes // 2
         following = address(samples) + samples.nbytes  # each of the two large products fetches half of the next tile
         _clear_from(products, np.intp(0))
-        add_inner(products, projector, samples, following, half)
+        add_inner(products, rows, samples, following, half)
         _clear_from(products, count)
         read_tile(tile, old, start, count if old.size else 0)
         apply_rule(rule, tile, problem)
@@ -143,7 +144,7 @@ def _update_columns(
     trials: np.ndarray,
 ) -> None:
     k, features = old.shape
-    problem, tile = _problem(gram, inverse, trials), np.zeros((k, TILE), np.float32)
+    problem, tile = _problem(gram, inverse, trials), scratch(k, TILE)
     for start in range(0, features, TILE):
         count = min(TILE, features - start)
         read_tile(tile, old, start, count)

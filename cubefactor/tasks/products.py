@@ -8,6 +8,7 @@ from cubefactor.tasks.simd import COLUMNS, LANES, ROWS, inner_tile, prefetch, pr
 TILE = 64  # samples handled together: with a few hundred bands they stay in the second-level cache
 TILES_IN_FLOAT32 = 16  # sums over more tiles than this are carried in float64
 _CACHED_BYTES = 1 << 18
+_LINE = 64  # bytes
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
@@ -19,14 +20,27 @@ def frozen(array: np.ndarray) -> np.ndarray:
 
 @kernel
 def scratch(rows: int, columns: int) -> np.ndarray:
-    """Zeros with room for whole vectors in every row, as the `out` of a product needs."""
-    return np.zeros((rows, -(-columns // LANES) * LANES), np.float32)
+    """Zeros in rows of whole vectors, as the `out` of a product needs. No vector straddles two cache lines."""
+    width = -(-columns // LANES) * LANES
+    room = np.zeros(rows * width + _LINE // 4, np.float32)
+    first = -np.intp(room.ctypes.data) % _LINE // 4
+    return room[first : first + rows * width].reshape(rows, width)
+
+
+@kernel
+def aligned(factor: np.ndarray) -> np.ndarray:
+    """A copy in `scratch`, for a factor that every tile reads."""
+    copy = scratch(*factor.shape)
+    for j in range(factor.shape[0]):
+        for i in range(factor.shape[1]):
+            copy[j, i] = factor[j, i]
+    return copy
 
 
 @kernel
 def add_inner(out: np.ndarray, left: np.ndarray, right: np.ndarray, ahead: int, length: int) -> None:
-    """out += left @ right.T, while `length` bytes from the address `ahead` are fetched into the cache."""
-    rows, depth = left.shape
+    """out += left[:, :depth] @ right.T, while `length` bytes from the address `ahead` are fetched into the cache."""
+    rows, depth = len(left), right.shape[1]
     steps = -(-rows // ROWS) * -(-len(right) // COLUMNS) * -(-depth // LANES)
     pace = -(-length // steps)
     band = max(_CACHED_BYTES // (4 * depth * ROWS), 1) * ROWS  # rows of `left` that stay cached while `right` goes by
@@ -91,11 +105,11 @@ def carry(total: np.ndarray, partial: np.ndarray) -> None:
 
 @kernel
 def _project(data: np.ndarray, basis: np.ndarray, out: np.ndarray) -> None:
-    tile = scratch(len(basis), TILE)
+    tile, rows = scratch(len(basis), TILE), aligned(basis)
     for start in range(0, len(data), TILE):
         samples = data[start : start + TILE]
         tile[:] = 0
-        add_inner(tile, basis, samples, address(samples) + samples.nbytes, samples.nbytes)
+        add_inner(tile, rows, samples, address(samples) + samples.nbytes, samples.nbytes)
         write_tile(out, tile, start, len(samples))
 
 

@@ -129,7 +129,7 @@ class _Emitter:
         return total
 
     def inner(self, most_rows: int) -> ir.Value:
-        builder, depth = self.builder, self.size(self.left, 1)
+        builder, depth = self.builder, self.size(self.right, 1)
         last = self.plus(self.size(self.right, 0), -1)
         columns = [self.least(self.plus(self.column, c), last) for c in range(COLUMNS)]
         whole = builder.and_(depth, _INDEX(-LANES))
@@ -191,6 +191,6 @@ def _prefetch_line(_: Any, address: Any) -> Any:
 prefetch: Any = intrinsic(_prefetch_line)  # the cache line at an address, which need not be valid
 
 # All prefetch from the address `ahead`, `pace` bytes a step, and return the address that they reached.
-inner_tile = _tile(_Emitter.inner, ROWS)  # out[row:+ROWS, column:+COLUMNS] += left @ right.T
+inner_tile = _tile(_Emitter.inner, ROWS)  # out[row:+ROWS, column:+COLUMNS] += left[:, :depth] @ right.T
 product_tile = _tile(_Emitter.product, ROWS)  # out[row:+ROWS, column:+COLUMNS * LANES] += left @ right
 row_tile = _tile(_Emitter.product, 1)  # the same, for one row

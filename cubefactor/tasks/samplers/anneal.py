@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cubefactor.compiled import kernel
+from cubefactor.tasks.products import scratch
 from cubefactor.tasks.samplers.base import Annealer, Samples, Seed, best_of
-from cubefactor.tasks.samplers.lanes import WIDTH, any_less, load, new_tile, store, where_less
+from cubefactor.tasks.samplers.lanes import WIDTH, any_less, load, store, where_less
 from cubefactor.tasks.samplers.qubos import Qubos
 from cubefactor.tasks.samplers.schedule import temperatures
 
@@ -76,7 +77,7 @@ class Walker:
 def _walk(gram: np.ndarray, targets: np.ndarray, partners: np.ndarray, allowed: np.ndarray, codes: np.ndarray) -> None:
     """In each turn, flip bit i with `partners[turn, i]` wherever the energy rises by less than `allowed[turn, i]`."""
     k, count = codes.shape
-    steps, fields = new_tile(k + 1), new_tile(k + 1)  # what a flip adds to q, which is 1 − 2q; and Gq − h
+    steps, fields = scratch(k + 1, WIDTH), scratch(k + 1, WIDTH)  # what a flip adds to q, which is 1 − 2q; and Gq − h
     for first in range(0, count, WIDTH):
         width = min(WIDTH, count - first)
         for i in range(k):

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from cubefactor.compiled import kernel
+from cubefactor.tasks.products import scratch
 from cubefactor.tasks.samplers.anneal import Anneal
 from cubefactor.tasks.samplers.base import Sampler, Samples, Seed, Tally
 from cubefactor.tasks.samplers.enumeration import best_of_all
-from cubefactor.tasks.samplers.lanes import WIDTH, load, new_tile, store, where_less
+from cubefactor.tasks.samplers.lanes import WIDTH, load, store, where_less
 from cubefactor.tasks.samplers.qubos import Qubos
 
 ENUMERATED_RANK = 14
@@ -67,7 +68,7 @@ def first_guess(qubos: Qubos, seed: Seed) -> np.ndarray:
 def _relax(gram: np.ndarray, targets: np.ndarray, centres: np.ndarray) -> None:
     """Move `centres` towards the minimum over [0, 1] by coordinate descent. G is scaled to a unit diagonal."""
     k, count = centres.shape
-    points, pulls = new_tile(k), new_tile(k)
+    points, pulls = scratch(k, WIDTH), scratch(k, WIDTH)
     for first in range(0, count, WIDTH):
         width = min(WIDTH, count - first)
         for i in range(k):

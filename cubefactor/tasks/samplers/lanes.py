@@ -7,12 +7,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.extending import models, overload, register_model
 
-from cubefactor.compiled import kernel
 from cubefactor.tasks.simd import LANES
 
 intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument of each call
@@ -48,17 +46,9 @@ def _row(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir
     return builder.gep(builder.bitcast(tile.data, _VECTOR.as_pointer()), [arguments[1]])
 
 
-@kernel
-def new_tile(rows: int) -> np.ndarray:
-    """Zeros of shape (rows, WIDTH), placed so that no row straddles two cache lines."""
-    room = np.zeros((rows + 1) * WIDTH, np.float32)
-    first = -np.intp(room.ctypes.data) % (4 * WIDTH) // 4
-    return room[first : first + rows * WIDTH].reshape(rows, WIDTH)
-
-
 @intrinsic
 def load(_: Any, tile: Any, row: Any) -> Any:
-    """One row of a tile."""
+    """One row of a (rows, WIDTH) tile."""
     return _Lanes()(tile, types.intp), lambda *site: site[1].load(_row(*site), align=4)
 
 
