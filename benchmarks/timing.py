@@ -66,8 +66,14 @@ def header(*columns: str) -> None:
     row(*["---"] * len(columns))
 
 
+def _cell(value: Any) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def row(*cells: Any) -> None:
-    print("|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
+    print("|", " | ".join(map(_cell, cells)), "|", flush=True)
 
 
 def ratio(theirs: float, ours: float) -> str:

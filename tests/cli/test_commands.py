@@ -170,3 +170,12 @@ def test_a_terminal_gets_a_progress_bar(scene, tmp_path):
 def test_help_loads_no_heavy_library():
     script = "import sys, cubefactor.cli.main; print({'numpy', 'dask', 'rich', 'yaml'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_a_job_on_threads_loads_no_cluster_code_and_leaves_scipy_whole(scene, tmp_path):
+    script = (
+        "import sys; from cubefactor.cli.main import cli; cli(standalone_mode=False);"
+        "import scipy.sparse; print('distributed' in sys.modules, scipy.sparse.eye(3).nnz)"
+    )
+    arguments = "nmf", scene, "-k", "3", "-o", tmp_path
+    assert subprocess.check_output([sys.executable, "-c", script, *arguments], text=True) == "False 3\n"

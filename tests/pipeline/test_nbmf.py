@@ -235,3 +235,11 @@ def test_the_error_never_rises_on_data_that_is_mostly_a_constant(offset):
     residual = data - result.coefficients.values.T.astype(float) @ result.basis.values
     assert (np.diff(result.error) <= 0).all()
     assert float(result.error[-1]) == pytest.approx(np.linalg.norm(residual) / np.linalg.norm(data), rel=1e-2)
+
+
+@pytest.mark.parametrize(("init", "tol"), [("auto", 5e-3), ("random", 1e-3)])
+def test_full_passes_after_a_converged_sample_stop_sooner(init, tol):
+    errors = cubefactor.nbmf(mixtures(8, samples=9000, features=12)[1], 8, init=init).error.values
+    gains = -np.diff(errors) / errors[:-1]
+    assert gains[-1] <= tol
+    assert (gains[:-1] > tol).all()
