@@ -6,6 +6,7 @@ import posixpath
 import re
 import stat
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from cubefactor.errors import CubefactorError, InputError
 PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 256 * 2**20
+_COARSEST_TIMESTAMP = 2  # seconds
 
 _REQUESTS = 32
 _CHEAPER_THAN_A_REQUEST = 2**17  # bytes
@@ -153,15 +155,17 @@ def existing(url: str, names: Iterable[str]) -> list[str]:
         spellings = dict.fromkeys(stem + case(suffix) for stem, suffix in stems for case in (str, str.upper))
         return [sibling(url, name) for name in spellings if is_file(sibling(url, name))]
     folder = Path(url).parent
-    present = _names_by_lower_case(folder, folder.stat().st_mtime_ns)
+    modified = folder.stat().st_mtime
+    is_settled = time.time() - modified > _COARSEST_TIMESTAMP  # or another change could leave the same time
+    present = _names_by_lower_case(folder, modified if is_settled else time.perf_counter())
     found: list[str] = []
     for name in dict.fromkeys(names):
-        found += [name] if (folder / name).exists() else present.get(name.lower(), [])
+        found += [name] if os.path.lexists(folder / name) else present.get(name.lower(), [])
     return [sibling(url, name) for name in dict.fromkeys(found) if is_file(sibling(url, name))]
 
 
 @lru_cache(maxsize=8)
-def _names_by_lower_case(folder: Path, _modified: int) -> dict[str, list[str]]:
+def _names_by_lower_case(folder: Path, _version: float) -> dict[str, list[str]]:
     """Kept, or a batch would list its folder again for every scene in it."""
     names = defaultdict(list)
     for name in sorted(entry.name for entry in folder.iterdir()):

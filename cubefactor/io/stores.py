@@ -45,11 +45,11 @@ def write_zarr(dataset: xr.Dataset, url: files.PathLike) -> None:
         if variable.chunks and variable.size:
             variable.data = _regular(variable.data)
             encoding[name]["chunks"] = variable.data.chunksize
-    if is_zarr(location):
+    if files.contents(location):
         raise InputError(f"{files.shown(location)} exists already.")
     write = partial(dataset.to_zarr, mode="w-", zarr_format=2, consolidated=True, write_empty_chunks=True)
     with files.writing_errors(location):
-        if dataset.chunks or dataset.nbytes > BLOCK_BYTES:
+        if any(variable.chunks for variable in dataset.variables.values()) or dataset.nbytes > BLOCK_BYTES:
             write(location, encoding=encoding)
         else:  # Zarr makes hundreds of small requests, which take longer than the fit of a small scene
             parts: dict[str, Any] = {}

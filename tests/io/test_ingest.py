@@ -40,6 +40,15 @@ def test_a_cube_keeps_its_values_and_metadata(scene, tmp_path, bucket):
     assert_allclose(plain.cube, open_input(scene), rtol=1e-6)
 
 
+def test_a_cube_may_be_cut_differently_from_its_mask(tmp_path):
+    values = counts().transpose(2, 0, 1)
+    zarr.create_array(
+        tmp_path / "a.zarr", data=values, chunks=(1, *values.shape[1:]), dimension_names=["band", "y", "x"]
+    )
+    np.save(tmp_path / "mask.npy", values[0] > 30)
+    assert_copied(open_input(tmp_path / "a.zarr", mask=tmp_path / "mask.npy", block_bytes=200), tmp_path / "b.zarr")
+
+
 @pytest.mark.parametrize("values", [counts(dtype=">i4") + 2**30, counts() / 7, counts(dtype="u8") + 2**63])
 def test_wide_types_lose_no_bit(tmp_path, values):
     path = write_envi(tmp_path / "a.img", values, extra=f"data gain values = {listed(range(1, 10))}")

@@ -64,6 +64,20 @@ def test_a_cluster_resumes_what_threads_began(command, scene, tmp_path, stop_at,
     xr.testing.assert_identical(open_result(tmp_path / "broken"), open_result(tmp_path / "unbroken"))
 
 
+def test_a_cluster_forgets_the_rounds_before_a_checkpoint(command, scene, tmp_path, cluster, monkeypatch):
+    known = {}
+
+    def announce(progress, *_):
+        if progress.iteration in (25, 26):  # the checkpoint comes between them
+            time.sleep(0.3)
+            known[progress.iteration] = len(cluster.scheduler.tasks)
+
+    monkeypatch.setattr(loop, "_announce", announce)
+    with Client(cluster):
+        command("nmf", scene, *FLAGS, "--method", "pnmf", "--max-iter", 26, "-o", tmp_path)
+    assert known[26] < known[25] / 2
+
+
 @pytest.mark.parametrize("change", ["seed", "blocks", "input", "damage"])
 def test_a_foreign_checkpoint_is_never_used_silently(command, scene, tmp_path, stop_at, change):
     shutil.copytree(scene.parent, tmp_path / "in")

@@ -53,6 +53,10 @@ class Engine:
         self._recent.append(held)
         return held
 
+    def forget_recent(self) -> None:
+        """Or the loss of a worker would replay the tasks behind them, which a checkpoint is meant to end."""
+        self._recent.clear()
+
     def gather(self, held: Sequence[Any]) -> list[Any]:
         futures = [item for item in held if not isinstance(item, DataNode)]
         fetched = iter(self.client.gather(futures) if futures else ())

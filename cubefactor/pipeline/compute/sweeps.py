@@ -52,6 +52,7 @@ class Groups:
 
     def collect(self, states: States) -> list[Any]:
         outcomes = self.engine.gather(states.groups)
+        self.engine.forget_recent()
         return [outcomes[i % self.count].items[i // self.count] for i in range(sum(map(len, self.numbers)))]
 
     def run(
@@ -77,6 +78,7 @@ class Groups:
             outcomes = self.engine.hold(graph, keys)
             sums = [outcome.sums for outcome in self.engine.gather(outcomes)]
         if work.folder:  # the names of files need no worker to hold them, and no lineage
+            self.engine.forget_recent()
             outcomes = [
                 DataNode(None, Outcome([ArrayFile.at(work.folder, i) for i in group])) for group in self.numbers
             ]

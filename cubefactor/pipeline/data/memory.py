@@ -1,8 +1,7 @@
 """Plans a job's memory before it starts: the size of a block, and how much stays loaded between passes."""
 
-import runpy
 from functools import cache
-from importlib.util import find_spec
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,7 +52,9 @@ class Budget(NamedTuple):
 def _machine_bytes() -> int:
     """`distributed.system` knows of containers and Slurm allocations. It is run alone, as its package loads slowly."""
     package: Any = find_spec("distributed")
-    return runpy.run_path(str(Path(package.origin).with_name("system.py")))["MEMORY_LIMIT"]
+    spec: Any = spec_from_file_location("system", Path(package.origin).with_name("system.py"))
+    spec.loader.exec_module(system := module_from_spec(spec))
+    return system.MEMORY_LIMIT
 
 
 class Plan(NamedTuple):

@@ -15,7 +15,7 @@ _TILE = 64
 
 
 def best_of_all(qubos: Qubos) -> np.ndarray:
-    """The best code (k, column) of each QUBO. Of equal ones, that with the lowest number."""
+    """The best code (k, column) of each QUBO."""
     half_quadratics = np.zeros(1)
     for bit, row in enumerate(qubos.gram):
         couplings = np.empty((2**bit, 1))
