@@ -25,7 +25,6 @@ from cubefactor.tasks.unmixing import recipes, search
 from cubefactor.tasks.unmixing.matching import unit_rows
 
 Row = list[Any]
-VERDICTS = "named", "not found", "unnamed"
 SNRS = 20, 30, 40, 50
 CONSTANTS = [
     *((recipes, "PURITY", window) for window in ((0.7, 0.9), (0.75, 0.9), (0.8, 0.9), (0.8, 0.95))),
@@ -97,11 +96,13 @@ def counting_row(case: tuple[str, int]) -> Row:
 
 def hysu_row(k: int) -> Row:
     library = open_library(DATA / "unmixing/dlr_hysu/DLR_HySU_SVC_ASCII.txt")
-    result = unmix(open_cube(DATA / "unmixing/dlr_hysu/Full.tif"), k, library=library)
-    scored = score(result, library)
-    given = result["name"].values[scored.components]
-    verdicts = np.select([given == library["spectrum"].values, scored.angles > 0.2, given == ""], VERDICTS, "misnamed")
-    return [k, *(f"{angle:.3f} {verdict}" for angle, verdict in zip(scored.angles, verdicts, strict=True))]
+    angles, named = [], []
+    for seed in range(5):
+        result = unmix(open_cube(DATA / "unmixing/dlr_hysu/Full.tif"), k, library=library, seed=seed)
+        scored = score(result, library)
+        angles.append(scored.angles)
+        named.append(result["name"].values[scored.components] == library["spectrum"].values)
+    return [k, *(f"{angle:.3f} / {n}" for angle, n in zip(np.max(angles, axis=0), np.sum(named, axis=0), strict=True))]
 
 
 def constant_row(number: int) -> Row:

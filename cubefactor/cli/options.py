@@ -39,14 +39,22 @@ def _option(name: str, field: FieldInfo, *, is_path: bool) -> Callable[[Any], An
     choices = [str(choice) for part in parts if get_origin(part) is Literal for choice in get_args(part)]
     origins = [get_origin(part) or part for part in parts]
     metavar = next((word for kind, word in _METAVARS.items() if kind in origins), "TEXT")
+    is_single_file = is_path and name != "output" and list not in origins
     return click.option(
         *_SHORT.get(name, [f"--{flag}"]),
         name,
-        multiple=list in origins or dict in origins,
-        callback=lambda _context, _option, value: None if value == () else value,
+        multiple=list in origins or dict in origins or is_single_file,
+        callback=_only_one if is_single_file else lambda _context, _option, value: None if value == () else value,
         metavar="|".join(choices) or ("PATH" if is_path else metavar),
         help=text,
     )
+
+
+def _only_one(_context: click.Context, _option: click.Parameter, paths: tuple[str, ...]) -> str | None:
+    """People repeat `--library` to use both, and click would keep the last without a word."""
+    if len(paths) > 1:
+        raise click.BadParameter(f"it takes one path, but was given {len(paths)} times")
+    return paths[0] if paths else None
 
 
 def _parts(annotation: Any) -> Iterator[Any]:

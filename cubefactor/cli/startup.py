@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import warnings
 from importlib import import_module
 
 _UNUSED_BY_US = "scipy.sparse", "scipy.fftpack"  # dask.array loads these only if it finds them
@@ -13,6 +14,7 @@ def load_libraries(*, on_cluster: bool = False) -> None:
     if sys.modules.keys() & {"dask", "scipy"}:
         return
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tasks are the parallelism, and idle BLAS threads spin
+    warnings.filterwarnings("ignore", module="rasterio")  # threads that restore filters can undo a reader's own
     gc.disable()  # nearly all that an import makes lives until the exit
     sys.modules.update(dict.fromkeys(_UNUSED_BY_US))  # type: ignore[arg-type]
     import dask.utils

@@ -25,6 +25,8 @@ def inspect(url: str) -> Description | Catalog | Collection:
             from cubefactor.io.zarr_arrays import read_zarr
 
             return read_zarr(url)
+        if is_folder and is_zarr(files.child(url, "result.zarr")):
+            raise InputError(f"{files.shown(url)} is the result of a job, not an input. Its run.json describes it.")
         if is_folder or files.name_of(url).lower().endswith(_ARCHIVES):
             collection = collect(url)
             products = enmap.images_among(collection.names)

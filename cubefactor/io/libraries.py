@@ -42,7 +42,9 @@ def _from_folder(url: str) -> tuple[xr.DataArray, list[str]]:
         wavelength, fwhm, names = (
             result[key].values if key in result else None for key in ("wavelength", "fwhm", "name")
         )
-        labels = None if names is None else [str(name) for name in names]
+        labels = [
+            str(name) or f"component {n}" for n, name in enumerate([""] * len(endmembers) if names is None else names)
+        ]
         return as_library(endmembers.values, labels, Bands(wavelength, fwhm)), [result.encoding["source"]]
     libraries, used = [], []
     for name in sorted(files.contents(url), key=files.natural_order):

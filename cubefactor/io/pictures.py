@@ -18,7 +18,8 @@ from cubefactor.io.stored import Box, Shape, extent
 
 T = TypeVar("T")
 
-SUFFIXES = (".pgm", ".ppm", ".pnm", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp")
+PLAIN_SUFFIXES = (".pgm", ".ppm", ".pnm", ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp")
+SUFFIXES = (*PLAIN_SUFFIXES, ".tif", ".tiff")  # a TIFF may be a cube as well
 
 MAX_MEMBERS = 2_000_000
 MAX_PICTURE_BYTES = 512 * 2**20

@@ -1,6 +1,7 @@
 """One description of a spectral library, which each of its formats fills in."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,15 @@ _NOT_A_SPECTRUM = re.compile(
     r"(wavelengths?|wavenumbers?|resolution|bandpass|fwhm|bbl|error ?bars?|data value = channel|total$)(\b|_)",
     re.IGNORECASE,
 )
+
+
+def component_labels(names: Sequence[str]) -> list[str]:
+    """What files call a result's components: never empty, and never the same twice."""
+    uses = Counter(names)
+    return [
+        f"component {number}" if not name else name if uses[name] == 1 else f"{name} (component {number})"
+        for number, name in enumerate(map(str, names))
+    ]
 
 
 def as_library(values: ArrayLike, names: Sequence[str] | None, bands: Bands) -> xr.DataArray:

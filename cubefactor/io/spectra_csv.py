@@ -23,8 +23,9 @@ _NUMBER = {
     )
     for mark, group in ((".", ","), (",", r"\."))
 }
-_UNIT = r"(nm|[uµμ]m|nanomet\w+|micro\w+|cm\^?-1)"
-_WAVELENGTH = re.compile(rf"(wave\s?(length|number)s?|wl|wvl|wav|lambda|λ|{_UNIT})(\b|_)|.*\bwavelength|.*\({_UNIT}\)")
+_UNIT = r"(nm|[uµμ]m|nanomet\w+|micromet\w+|microns?|cm\^?-1)"
+_SURELY_WAVELENGTH = re.compile(rf"(wave\s?(length|number)s?|wl|wvl|wav|lambda|λ|{_UNIT})(\b|_)")
+_WAVELENGTH = re.compile(rf"{_SURELY_WAVELENGTH.pattern}|.*\bwavelength|.*\({_UNIT}\)")
 _INDEX = re.compile(r"(bands?|channels?|index)([ _]?(no\.?|number|id))?$|unnamed: 0$")
 _NAME = re.compile(r".*name|id$|class|label|material|spectr(um|a)|sample|endmember|component")
 _BAND_LABEL = re.compile(rf"(?:x|r|wl|b|band|ch)?[ _]?(\d+(?:[.,]\d+)?)[ _]?{_UNIT}?")
@@ -124,13 +125,19 @@ def _are_wavelengths(values: np.ndarray) -> bool:
     return bool(values.min() > 300 or (values % 1 > 0).any())
 
 
+def _is_ordered(values: np.ndarray, share: float) -> bool:
+    """Whether `values` could be wavelengths, of whose steps this share goes one way."""
+    steps = np.diff(values)
+    return bool(steps.size and values.min() >= 0.2 and max((steps > 0).mean(), (steps < 0).mean()) >= share)
+
+
 def _is_axis(values: np.ndarray, label: str, what: str) -> bool:
     """Whether `values` are the wavelengths or numbers of the bands, and not a spectrum."""
     if _names_bands(label) or _is_counting(values):
         return True
-    steps = np.diff(values)
-    if not steps.size or not values.min() >= 0.2 or max((steps > 0).mean(), (steps < 0).mean()) < 0.8:
+    if not _is_ordered(values, 0.8):
         return False
+    steps = np.diff(values)
     usual = np.median(steps)
     if _NAME.match(label) or (steps.size > 1 and np.median(np.abs(steps - usual)) < 0.1 * abs(usual)):
         return True
@@ -207,7 +214,12 @@ def _in_columns(titles: list[list[str]], table: _Table) -> xr.DataArray:
         return [index for index, label in enumerate(labels) if re.match(pattern, label)]
 
     widths, flags, indices = find("fwhm|bandwidth"), find("(bbl|good)$"), find(_INDEX)
-    centres = [index for index in find(_WAVELENGTH) if index not in widths]
+    certain = {0, *find(_SURELY_WAVELENGTH)}  # a spectrum's name may speak of wavelengths too
+    centres = [
+        index
+        for index in find(_WAVELENGTH)
+        if index not in widths and (index in certain or _is_ordered(columns[index][np.isfinite(columns[index])], 0.95))
+    ]
     if any(not np.array_equal(columns[centres[0]], columns[other], equal_nan=True) for other in centres[1:]):
         raise ValueError("it has several columns of wavelengths that differ. Keep one")
     if 0 not in centres + widths + flags + indices and _is_axis(columns[0], labels[0] or "name", "column"):

@@ -1,6 +1,7 @@
 """Brings spectra from a library onto a cube's bands, and names endmembers after them."""
 
 import os
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,6 +109,11 @@ class Matches(NamedTuple):
 
     def names_within(self, max_angle: float) -> np.ndarray:
         return np.where(self.angles[:, 0] <= max_angle, self.names[:, 0], "")
+
+    def describe(self, max_angle: float) -> Iterator[str]:
+        for number, (name, angle) in enumerate(zip(self.names[:, 0], self.angles[:, 0], strict=True)):
+            verdict = "matches" if angle <= max_angle else "matches nothing; the nearest is"
+            yield f"Component {number} {verdict} {name!r}, at {angle:.3f} rad"
 
     def variables(self, source: Source) -> dict[str, xr.Variable]:
         dims, units = ["component", "match"], str(source.labelled.attrs.get("units", "1"))

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from cubefactor.errors import InputError
+from cubefactor.io.spectra import component_labels
 from cubefactor.pipeline.compute.runtime import Runtime, library_runtime, log
 from cubefactor.pipeline.data.blocks import Block
 from cubefactor.pipeline.data.layout import Demand
@@ -106,6 +107,8 @@ def fit(
     matches = named and Matches.of(unmixer.endmembers, matrix.good, named)
     if matches:
         names = np.where(names == "", matches.names_within(settings.max_angle), names)
+        for line in () if runtime.quiet else matches.describe(settings.max_angle):
+            log.info("%s", line)
 
     results = []
     for number, (source, maps) in enumerate(zip(sources, layers, strict=True)):
@@ -158,7 +161,8 @@ def _take(known: Spectra, sources: list[Source], settings: UnmixSettings, runtim
         log.info("Multiplying the endmembers by %g, to bring them to the units of the data", factor)
     unmixer = Unmixer.of(endmembers * factor, sum_to_one=settings.fully_constrained)
     attrs = job_attributes("unmix", settings, "complete") | {"endmembers_scaled_by": factor}
-    return _Solution(matrix, unmixer, known.names, [], {}, attrs)
+    unnamed = known.names == component_labels([""] * len(known.names))
+    return _Solution(matrix, unmixer, np.where(unnamed, "", known.names), [], {}, attrs)
 
 
 def _read(sources: list[Source], settings: UnmixSettings, needs: Demand, runtime: Runtime) -> Matrix:

@@ -12,7 +12,7 @@ _MATCH_LINES: tuple[tuple[str, Style], ...] = ((INK, "dashed"), ("#77828d", "dot
 
 class Match(NamedTuple):
     name: str
-    degrees: float
+    angle: float  # radians
     spectrum: np.ndarray
 
 
@@ -32,10 +32,10 @@ def matches(result: xr.Dataset) -> list[list[Match]]:
     """The library spectra nearest to each component, the best first."""
     if "match_name" not in result.variables:
         return [[] for _ in range(result.sizes["component"])]
-    degrees = np.degrees(result["match_angle"].values)
+    angles = result["match_angle"].values
     return [
         [Match(str(name), float(angle), spectrum) for name, angle, spectrum in zip(*own, strict=True) if angle >= 0]
-        for own in zip(result["match_name"].values, degrees, result["match_spectrum"].values, strict=True)
+        for own in zip(result["match_name"].values, angles, result["match_spectrum"].values, strict=True)
     ]
 
 
@@ -73,7 +73,7 @@ class Spectra:
         for row, label, colour, found in zip(self._rows, self._labels, self._colours, self._matches, strict=True):
             series = [Series(self._positions, self._arrange(row), colour=colour)]
             for match, (shade, style) in zip(found, _MATCH_LINES, strict=False):
-                caption = f"{match.degrees:.1f}° from {match.name}"
+                caption = f"{match.angle:.3f} rad from {match.name}"
                 series.append(Series(self._positions, self._arrange(match.spectrum), caption, shade, style))
             charts.append(Chart(label, self._x, self._y, series, self._shaded))
         return charts

@@ -179,3 +179,8 @@ def test_a_job_on_threads_loads_no_cluster_code_and_leaves_scipy_whole(scene, tm
     )
     arguments = "nmf", scene, "-k", "3", "-o", tmp_path
     assert subprocess.check_output([sys.executable, "-c", script, *arguments], text=True) == "False 3\n"
+
+
+def test_a_second_library_is_not_dropped_in_silence(command, scene, tmp_path):
+    libraries = "--library", "rocks.sli", "--library", "plants.sli"
+    assert "given 2 times" in command("unmix", scene, *libraries, "-o", tmp_path, status=2).stderr

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cubefactor.errors import InputError
 from cubefactor.io.libraries import open_library
+from cubefactor.io.spectra import component_labels
 from cubefactor.io.stores import write_envi_library, write_spectra_csv, write_zarr
 
 COLUMNS = "wavelength,soil,leaf\n400.5,0.3,0.05\n500,0.25,\n600,0.35,0.5\n"
@@ -154,3 +155,17 @@ def test_real_matlab_libraries(data):
     jasper = open_library(path := data / "unmixing/jasper/Jasper_GT.mat")
     assert_array_equal(jasper, scipy.io.loadmat(path)["M"].T)
     assert jasper.spectrum.values.tolist() == ["1-tree", "2-water", "3-dirt", "4-road"]
+
+
+@pytest.mark.parametrize("name", ["Microcline", "Soil, all wavelengths"])
+def test_a_name_that_speaks_of_wavelengths_is_still_a_spectrum(tmp_path, name):
+    assert_soil_and_leaf(read(tmp_path, COLUMNS.replace("soil", f'"{name}"')), (name, "leaf"))
+
+
+def test_components_get_labels_that_differ():
+    assert component_labels(["tar", "", "grass", "tar"]) == [
+        "tar (component 0)",
+        "component 1",
+        "grass",
+        "tar (component 3)",
+    ]

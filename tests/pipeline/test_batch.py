@@ -1,11 +1,15 @@
 import csv
 import json
+import threading
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from distributed import Client
+from PIL import Image
 
 from cubefactor import open_result
+from cubefactor.pipeline.jobs.publishing import Output
 from tests.references import mixture
 
 
@@ -108,3 +112,34 @@ def test_a_header_is_a_scene_of_its_own_beside_an_unrelated_file(command, tmp_pa
     (tmp_path / "other/scene.tif").rename(tmp_path / "scene.tif")
     command("nmf", tmp_path / "scene.[ht]?[rf]", "-k", 2, "-o", tmp_path / "out", "--no-report")
     assert len(list(tmp_path.glob("out/*/run.json"))) == 2
+
+
+def test_scenes_in_different_units_are_not_fitted_together(command, tmp_path):
+    save(tmp_path / "fraction.npy", 0)
+    np.save(tmp_path / "counts.npy", 10_000 * np.load(tmp_path / "fraction.npy"))
+    refusal = command("unmix", tmp_path / "*.npy", "-k", 3, "--together", "-o", tmp_path / "out", status=2).stderr
+    assert "counts.npy is 10,000 times as bright as" in refusal
+
+
+def test_a_glob_of_pictures_is_not_taken_for_a_batch(command, tmp_path):
+    for shade in 50, 60:
+        Image.new("L", (8, 8), shade).save(tmp_path / f"{shade}.pgm")
+    assert "Name their folder" in command("nmf", tmp_path / "*.pgm", "-k", 2, "-o", tmp_path / "out", status=2).stderr
+
+
+def test_a_folder_holds_a_batch_or_a_single_result(command, tmp_path):
+    save(tmp_path / "a.npy", 0)
+    job = "nmf", tmp_path / "a.npy", "-k", 2, "--no-report", "--overwrite", "-o"
+    command(*job, tmp_path / "one")
+    command(*job, tmp_path / "many", "--batch")
+    assert "a single scene" in command(*job, tmp_path / "one", "--batch", status=2).stderr
+    assert "holds a batch" in command(*job, tmp_path / "many", status=2).stderr
+    assert "the result of a job" in command("info", tmp_path / "one", status=2).stderr
+
+
+def test_a_batch_waits_for_a_scene_that_another_run_is_finishing(batch, tmp_path):
+    save(tmp_path / "in/a.npy", 0)
+    with ExitStack() as other_run:
+        other_run.enter_context(Output(str(tmp_path / "out/a")).claimed())
+        threading.Timer(1, other_run.close).start()
+        assert statuses(batch()) == {"a.npy": "done"}

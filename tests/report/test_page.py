@@ -28,7 +28,7 @@ def test_a_cube_shows_all_that_it_is_judged_by():
     page = Page(html_of(result))
     maps = ["Quicklook", "Dominant material", "Residual (RMSE)", "Brightness", *["Abundance map"] * 3]
     assert [image["alt"] for image in page.all("img")] == maps
-    words = "0: grass", "Component 1", "5.0° from tar", "Wavelength (nm)", "Misfit angle", "4, 2", "Convergence"
+    words = "0: grass", "Component 1", "0.087 rad from tar", "Wavelength (nm)", "Misfit angle", "4, 2", "Convergence"
     assert [word for word in (*words, "250 ms", "192 (100.0%)", "0123abcd", "seed") if word not in page.text] == []
 
 

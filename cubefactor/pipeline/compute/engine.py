@@ -2,7 +2,7 @@
 
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from uuid import uuid4
 
@@ -62,23 +62,28 @@ class Engine:
         fetched = iter(self.client.gather(futures) if futures else ())
         return [item.value if isinstance(item, DataNode) else next(fetched) for item in held]
 
-    def map(
-        self, function: Callable[..., Any], items: Iterable[Any], *shared: Any, skip_killers: bool = False
-    ) -> list[Any]:
-        """[function(item, *shared) for item in items], as parallel tasks. `shared` travels once.
+    def map(self, function: Callable[..., Any], items: Iterable[Any], *shared: Any) -> list[Any]:
+        """[function(item, *shared) for item in items], as parallel tasks. `shared` travels once."""
+        return self.gather(self._submit(function, items, shared))
 
-        With `skip_killers`, a task on which workers keep dying gives None.
-        """
+    def as_completed(self, function: Callable[..., Any], items: Iterable[Any], *shared: Any) -> Iterator[Any]:
+        """The results of `map` in any order, without those of tasks on which workers keep dying."""
+        held = self._submit(function, items, shared)
+        if not self.client:
+            yield from self.gather(held)
+            return
+        from distributed import KilledWorker, as_completed
+
+        yield from (
+            future.result() for future in as_completed(held) if not isinstance(future.exception(), KilledWorker)
+        )
+
+    def _submit(self, function: Callable[..., Any], items: Iterable[Any], shared: tuple[Any, ...]) -> list[Held]:
         name = task_name(function)
         common = DataNode(f"shared-{name}", shared)
         tasks = [Task((name, i), _call, function, item, TaskRef(common.key)) for i, item in enumerate(items)]
         graph = {node.key: node for node in (common, *tasks)}
-        held: list[Any] = self.hold(graph, [task.key for task in tasks])
-        if skip_killers and self.client:
-            from distributed import KilledWorker
-
-            held = [DataNode(None, None) if isinstance(future.exception(), KilledWorker) else future for future in held]
-        return self.gather(held)
+        return self.hold(graph, [task.key for task in tasks])
 
     def compute(self, *collections: Any) -> tuple[Any, ...]:
         return dask.compute(*collections, scheduler=self._get)

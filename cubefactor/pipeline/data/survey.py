@@ -8,6 +8,7 @@ import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from cubefactor.errors import InputError
+from cubefactor.io.files import shown
 from cubefactor.pipeline.compute.runtime import Runtime, log
 from cubefactor.pipeline.compute.states import Outcome, States
 from cubefactor.pipeline.compute.sweeps import Groups, Pass
@@ -17,6 +18,8 @@ from cubefactor.pipeline.data.overview import Quicklook, previews
 from cubefactor.pipeline.data.staging import Staged
 from cubefactor.tasks.draws import uniform
 from cubefactor.tasks.screening import BORDER, EMPTY, GAPPY, VALID, Census
+
+_MOST_CONTRAST = 40  # between scenes; more than snow has with water, and less than percent with fractions
 
 
 class Survey(NamedTuple):
@@ -66,6 +69,7 @@ def survey(layout: Layout, groups: Groups, runtime: Runtime, demand: Demand, see
             rate = 2 * demand.sample / total.counts[VALID]
         else:
             _require_data(total)
+            _require_like_units(censuses, layout)
             chosen = np.argsort(lots)[: demand.sample]
             sample, index = values[chosen], index[chosen]
             if runtime.workspace:
@@ -96,6 +100,19 @@ def _require_data(census: Census) -> None:
         raise InputError("the data is all zero, or beyond ±1e18, which counts as no data")
     if counts[VALID] and census.negatives == counts[VALID] * len(census.missing):
         raise InputError("every value is negative, which nonnegative factors cannot describe")
+
+
+def _require_like_units(censuses: list[Census], layout: Layout) -> None:
+    levels = {n: np.sqrt(census.energy / census.counts[VALID]) for n, census in enumerate(censuses) if census.energy}
+    order = sorted(levels, key=levels.__getitem__)
+    if order and (ratio := levels[order[-1]] / levels[order[0]]) > _MOST_CONTRAST:
+        dark, bright = (
+            shown(layout.sources[n].labelled.encoding.get("source", f"scene {n}")) for n in (order[0], order[-1])
+        )
+        raise InputError(
+            f"{bright} is {ratio:,.0f} times as bright as {dark}, so they are in different units and cannot be fitted "
+            "together. One may lack its scale factor, or the header that holds it"
+        )
 
 
 def _inspect(

@@ -10,19 +10,21 @@ from glob import has_magic
 from itertools import islice
 from typing import Any, NamedTuple
 
-from cubefactor.errors import CubefactorError, InputError, StoppedError
+from cubefactor.errors import CubefactorError, InputError, OutputBusyError, StoppedError
 from cubefactor.io import files
 from cubefactor.io.envi import data_beside
 from cubefactor.io.envi_header import Header
+from cubefactor.io.pictures import PLAIN_SUFFIXES
 from cubefactor.pipeline.compute.engine import Engine
 from cubefactor.pipeline.compute.runtime import Runtime, log, single_threaded_blas
 from cubefactor.pipeline.jobs.outputs import Renderer
 from cubefactor.pipeline.jobs.publishing import Output
-from cubefactor.pipeline.jobs.scenes import Scene, open_scene, run_job
+from cubefactor.pipeline.jobs.scenes import Finished, Scene, open_scene, run_job
 from cubefactor.pipeline.settings.jobs import Job
 
 MAX_SCENES = 100_000
 _SMALL_SCENE_BYTES = 128 * 2**20  # up to here, one task a scene beats one task a block
+_PATIENCE_SECONDS = 300
 
 
 class Entry(NamedTuple):
@@ -63,6 +65,11 @@ def entries(job: Job) -> list[Entry]:
     if not 0 < len(urls) <= MAX_SCENES:
         raise InputError(
             f"{', '.join(map(files.shown, job.input[:3]))} gives {len(urls):,} scenes, not 1 to {MAX_SCENES:,}"
+        )
+    if len(urls) > 1 and not job.batch and all(files.suffix_of(url) in PLAIN_SUFFIXES for url in urls):
+        raise InputError(
+            f"{files.shown(urls[0])} and the other inputs are pictures. Name their folder to fit them as one image "
+            "set, or pass --batch to fit each by itself"
         )
     stems = [re.sub(r"[^\w.+-]+", "_", files.stem_of(url))[:120].strip(".") or "scene" for url in urls]
     uses = Counter(stem.casefold() for stem in stems)
@@ -114,16 +121,17 @@ def _owner(folder: str) -> str | None:
 def run_batch(listed: Sequence[Entry], job: Job, runtime: Runtime, render: Renderer | None) -> list[Row]:
     if job.together:
         return _run_together(listed, job, runtime, render)
-    rows: list[Any] = [None] * len(listed)
+    rows: dict[str, Any] = {}
     threads = min(runtime.engine.threads, len(listed))
     if threads > 1 and not job.is_paid:  # a process has one QPU client, which a finished scene closes
         alone = Runtime(Engine.in_this_thread(), runtime.budget.share(threads), quiet=True)
-        rows = runtime.engine.map(
-            _run_entry, listed, job, alone, render, min(_SMALL_SCENE_BYTES, alone.budget.free // 4), skip_killers=True
-        )
-    for number, entry in enumerate(listed):
-        rows[number] = rows[number] or _run_entry(entry, job, runtime, render)
-    return rows
+        small = min(_SMALL_SCENE_BYTES, alone.budget.free // 4)
+        for row in filter(None, runtime.engine.as_completed(_run_entry, listed, job, alone, render, small)):
+            rows[row.scene] = row
+            if runtime.engine.client:  # what a worker logs stays on the worker
+                log.info("%s: %s (%d of %d)", row.input, row.status, len(rows), len(listed))
+    rows |= {entry.scene: _run_entry(entry, job, runtime, render) for entry in listed if entry.scene not in rows}
+    return [rows[entry.scene] for entry in listed]
 
 
 def _run_entry(
@@ -136,7 +144,7 @@ def _run_entry(
         if scene.array.nbytes > at_most:
             return None
         with single_threaded_blas:
-            status, (record,) = run_job([scene], job, runtime, render, refresh=True)
+            status, (record,) = _run_when_free(scene, job, runtime, render)
     except StoppedError:
         raise
     except Exception as error:  # even a fault of our own costs only this scene
@@ -144,6 +152,18 @@ def _run_entry(
         log.error("%s failed: %s", shown, message)
         return Row(entry.scene, shown, "failed", time.perf_counter() - began, message=message)
     return Row(entry.scene, shown, status, time.perf_counter() - began, record["error"])
+
+
+def _run_when_free(scene: Scene, job: Job, runtime: Runtime, render: Renderer | None) -> Finished:
+    """Dask cannot stop a running task, so workers may still be finishing scenes of a batch that was interrupted."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return run_job([scene], job, runtime, render, refresh=True)
+        except OutputBusyError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.5)
 
 
 def _run_together(listed: Sequence[Entry], job: Job, runtime: Runtime, render: Renderer | None) -> list[Row]:

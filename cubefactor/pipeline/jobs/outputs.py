@@ -16,6 +16,7 @@ import cubefactor
 from cubefactor.errors import InputError
 from cubefactor.io import stores
 from cubefactor.io.files import shown
+from cubefactor.io.spectra import component_labels
 from cubefactor.pipeline.compute.runtime import Runtime
 from cubefactor.pipeline.data.overview import Overview, overview
 from cubefactor.pipeline.jobs import publishing
@@ -40,8 +41,8 @@ def write_result(result: xr.Dataset, preview: Overview, draft: str, job: Job, ru
     with fsspec.open(f"{draft}/{publishing.OVERVIEW}", "wb", expand=False) as file:
         np.savez(file, **small)
     if "abundances" in result:
-        given = result["name"].values if "name" in result.coords else [""] * result.sizes["component"]
-        names = [str(name) or f"component {number}" for number, name in enumerate(given)]
+        given = result["name"].values.tolist() if "name" in result.coords else [""] * result.sizes["component"]
+        names = component_labels(given)
         stores.write_spectra_csv(result["endmembers"], f"{draft}/{publishing.SPECTRA}", names)
         if job.envi:
             stores.write_envi_library(result["endmembers"], f"{draft}/{publishing.ENVI_LIBRARY[0]}", names)

@@ -33,6 +33,8 @@ def execute(job: Job, pages: Pages | None) -> list[batch.Row]:
     """Run `job`. A batch returns its summary; a single scene returns no rows, and raises what goes wrong."""
     job, render = job.located(), pages.render if pages else None
     if not batch.is_batch(job):
+        if _holds_summary(Output(job.output)):
+            raise InputError(f"{files.shown(job.output)} holds a batch: pass --batch, or choose another output")
         scene = Scene(open_scene(job.input[0], job), job.output)  # before any cluster is started for it
         with cluster_runtime(job, job.fit) as runtime:
             run_job([scene], job, runtime, render, refresh=False)
@@ -91,11 +93,15 @@ def rewrite_report(folder: str, pages: Pages) -> str:
 
 def _require_own_summary(output: Output) -> None:
     """A batch replaces its summary and index without asking, so they must be a batch's."""
-    summary = f"{output.url}/{SUMMARY}"
-    if output.holds([SUMMARY]) or output.holds([INDEX]):
-        header = ",".join(batch.Row._fields).encode()
-        if not (output.holds([SUMMARY]) and header in files.head(summary, 200)):
-            raise InputError(f"{files.shown(output.url)} holds a {SUMMARY} or {INDEX} that cubefactor did not write")
+    if output.run():
+        raise InputError(f"{files.shown(output.url)} holds the result of a single scene: choose another output")
+    if (output.holds([SUMMARY]) or output.holds([INDEX])) and not _holds_summary(output):
+        raise InputError(f"{files.shown(output.url)} holds a {SUMMARY} or {INDEX} that cubefactor did not write")
+
+
+def _holds_summary(output: Output) -> bool:
+    header = ",".join(batch.Row._fields).encode()
+    return output.holds([SUMMARY]) and header in files.head(f"{output.url}/{SUMMARY}", 200)
 
 
 def _index_line(row: batch.Row, output: Output, pages: Pages) -> dict[str, Any]:

@@ -89,6 +89,8 @@ def run_job(scenes: Sequence[Scene], job: Job, runtime: Runtime, render: Rendere
             notes={},
             previews=[],
         )
+        if scenes[0].array.ndim == 2 and not runtime.quiet:  # the one kind of input that could be meant either way
+            log.info("Fitting %d samples of %d features; --axes or --image-shape changes that", *scenes[0].array.shape)
         results = job_module(job).fit([scene.array for scene in scenes], job.fit, runtime)
 
         finals = []
