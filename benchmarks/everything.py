@@ -2,7 +2,7 @@
 
 A command or a configuration is timed as a whole process, and so is its peer's script. A Python call is timed from
 opening the file to the result in memory, after imports, and so is its peer. A ratio is a lower bound, marked ≥, if the
-peer was stopped or ended with a higher error. Arguments pick sections: chip, million, larger, odd, tools.
+peer was stopped or ended with a higher error. Arguments pick sections: chip, million, larger, odd, batch, tools.
 """
 
 import json
@@ -36,7 +36,7 @@ LARGER = Scene("larger", 3072, 1024, 61, 3, "float64")  # 1.5 GB on disk
 NARROW_CHIP = Scene("narrow", 100, 100, 61, 3, "int16")
 FLIGHT_LINE = Scene("line", 6000, 64, 224, 30, "int16", half_empty=True)
 LIMIT = "800MB"  # for the job on threads, and for each worker process
-PEER_SECONDS = 20  # a peer that takes longer is stopped, and counted as if it had finished then
+PEER_SECONDS, BATCH_SECONDS = 20, 80  # a peer that takes longer is stopped, and counted as if it had finished then
 EQUAL_ERROR = 1.1  # times ours: a peer within this counts as equally good
 INTERFACES, SCHEDULERS = ("command", "config", "Python"), ("threads", "distributed")
 
@@ -77,10 +77,11 @@ class Peer(NamedTuple):
 def run_peer(name: str, path: Path, k: int, iterations: int = ITERATIONS) -> Peer:
     line = sys.executable, "-m", "benchmarks.peers", name, path.parent, path.name.replace(".hdr", ".img"), k, iterations
     name += f", {iterations} iterations" * (name in _UPDATERS)
+    patience = BATCH_SECONDS if "*" in path.name else PEER_SECONDS
     try:
-        seconds, output = timed(partial(subprocess.check_output, [*map(str, line)], timeout=PEER_SECONDS))
+        seconds, output = timed(partial(subprocess.check_output, [*map(str, line)], timeout=patience))
     except subprocess.TimeoutExpired:
-        return Peer(f"{name}, stopped", PEER_SECONDS, PEER_SECONDS, math.nan)
+        return Peer(f"{name}, stopped", patience, patience, math.nan)
     figures = json.loads(output.splitlines()[-1])
     return Peer(name, seconds + figures["extra"], figures["work"], figures["error"])
 
@@ -173,6 +174,9 @@ def odd(folder: Path) -> None:
     compare(FLIGHT_LINE, FLIGHT_LINE.write(folder), FLIGHT_LINE.k, **some)
     np.save(folder / "faces.npy", cubefactor.open_images(DATA / "faces/orl").values.reshape(400, -1))
     compare("ORL faces: 400 x 10,304, k = 30", folder / "faces.npy", 30, (HALS, PNMF, NBMF), **some)
+
+
+def batch(folder: Path) -> None:
     for seed in range(200):
         NARROW_CHIP._replace(name=f"batch{seed}", seed=seed).write(folder)
     compare("A batch of 200 narrow chips", folder / "batch*.hdr", NARROW_CHIP.k, (HALS, BLIND), ("config",))
@@ -203,6 +207,6 @@ def tools(folder: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         NARROW_CHIP.write(Path(name))
-        for section in chip, million, larger, odd, tools:
+        for section in chip, million, larger, odd, batch, tools:
             if section.__name__ in sys.argv or len(sys.argv) == 1:
                 section(Path(name))
