@@ -52,7 +52,7 @@ class _MachineCode:
     def load(self, key: Any) -> Any:
         try:
             return pickle.loads(self._path(key).read_bytes())  # as numba does: this is the install's own code
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except OSError, EOFError, pickle.UnpicklingError:
             return None
 
     def save(self, key: Any, code: Any) -> None:

@@ -25,7 +25,7 @@ except ImportError as error:
 
 __all__ = ["NBMF", "NMF"]
 
-Array = np.ndarray | da.Array
+type Array = np.ndarray | da.Array
 _FLOATS = [np.float64, np.float32]
 _VALUES_IN_A_BATCH = 2**19  # a batch is copied to float64
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cubefactor.pipeline.jobs.batch import Row
     from cubefactor.pipeline.jobs.running import Pages
 
-Conclusion = Callable[[], None] | None
+type Conclusion = Callable[[], None] | None
 _dry_run = click.option("--dry-run", is_flag=True, help="Check the settings and inputs, show the plan, and stop.")
 
 
@@ -49,7 +49,7 @@ def run(config: str, overrides: tuple[str, ...], overwrite: bool, dry_run: bool)
     return _start(load_job(config, [*overrides, *["overwrite=true"] * overwrite]), dry_run)
 
 
-def pages() -> "Pages":
+def pages() -> Pages:
     from cubefactor.pipeline.jobs.running import Pages
     from cubefactor.report.index import render_index
     from cubefactor.report.page import render, thumbnail
@@ -69,7 +69,7 @@ def _start(job: Job, dry_run: bool) -> Conclusion:
     return partial(_summarize, rows) if rows else None
 
 
-def _summarize(rows: "list[Row]") -> None:
+def _summarize(rows: list[Row]) -> None:
     width = max(len(row.scene) for row in rows)
     for row in rows:
         outcome = row.message if row.error is None else f"error {row.error:.4g}"

@@ -35,7 +35,7 @@ class Origin:
 def whole_numbers(values: Sequence[int], option: str, names: Sequence[str]) -> tuple[int, ...]:
     try:
         return tuple(operator.index(value) for value, _ in zip(values, names, strict=True))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{option} takes whole numbers for {', '.join(names)}, not {values!r}.") from None
 
 

@@ -14,7 +14,7 @@ from dask.task_spec import Task
 from cubefactor.io.description import CUBE, LARGEST_VALUE, Calibration, Description
 from cubefactor.io.stored import Box, Shape, Stored, extent
 
-Scheduler = Callable[..., Any]  # such as dask.get; given by name, Dask would load `distributed` to look it up
+type Scheduler = Callable[..., Any]  # such as dask.get; given by name, Dask would load `distributed` to look it up
 
 BLOCK_BYTES = 16 * 2**20
 
@@ -24,7 +24,7 @@ _OVERSIZE = 4  # how many times the block size a window of whole tiles may reach
 def block_shape(stored: Stored, dims: tuple[str, ...], block_bytes: int) -> Shape:
     """Whole grains that come to about `block_bytes` as float32."""
     shape, budget = stored.shape, max(1, block_bytes // 4)
-    grain = tuple(map(min, stored.grain, shape))
+    grain = tuple(map(min, stored.grain, shape, strict=True))
 
     def grown(axis: int, others: int) -> int:
         most = max(1, budget // (others * grain[axis])) * grain[axis]
@@ -54,10 +54,10 @@ class Reader:
 
     stored: Stored
     calibration: Calibration
-    masks: tuple["Reader", ...] = ()
+    masks: tuple[Reader, ...] = ()
 
     @classmethod
-    def of(cls, source: Description) -> "Reader":
+    def of(cls, source: Description) -> Reader:
         return cls(source.stored, source.calibration, tuple(map(cls.of, source.masks)))
 
     def __call__(self, box: Box) -> np.ndarray:

@@ -61,7 +61,7 @@ class Catalog:
     @classmethod
     def of(
         cls, url: str, format: str, variables: Iterable[Variable], groups: Mapping[str, Any] | None = None
-    ) -> "Catalog":
+    ) -> Catalog:
         found = {variable.path: variable for variable in variables}
         return cls(url, format, _with_bands_joined(found), groups or {})
 

@@ -138,7 +138,7 @@ def _dropped(source: Description, ranges: Sequence[Sequence[float]], url: str) -
         raise InputError(f"--drop takes wavelengths, and {files.shown(url)} has none.")
     try:
         spans = [(float(low), float(high)) for low, high in ranges]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"--drop takes pairs of wavelengths in nm, not {ranges!r}.") from None
     for low, high in spans:
         if not low <= high or high < 100:

@@ -17,7 +17,7 @@ MATRIX = ("sample", "feature")
 FORMAT_VERSION = 1  # of results and ingested cubes
 LARGEST_VALUE = 1e30  # anything beyond is some program's idea of a fill value
 
-Transform = tuple[float, ...]  # in GDAL's order: x, dx per column, dx per row, y, dy per column, dy per row
+type Transform = tuple[float, ...]  # in GDAL's order: x, dx per column, dx per row, y, dy per column, dy per row
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Grid:
     crs: str | None = None  # WKT
     transform: Transform | None = None
 
-    def moved(self, row: float, column: float, row_step: float = 1, column_step: float = 1) -> "Grid":
+    def moved(self, row: float, column: float, row_step: float = 1, column_step: float = 1) -> Grid:
         """The grid whose corner is at (row, column) of this one, and whose pixels span so many of this one's."""
         if self.transform is None:
             return self
@@ -62,7 +62,7 @@ class Calibration:
         return bool((self.gain != 1).any() or self.offset.any())
 
     @classmethod
-    def of(cls, gain: ArrayLike = 1, offset: ArrayLike = 0, nodata: ArrayLike = ()) -> "Calibration":
+    def of(cls, gain: ArrayLike = 1, offset: ArrayLike = 0, nodata: ArrayLike = ()) -> Calibration:
         gains, offsets = (_collapsed(np.asarray(terms, float).ravel()) for terms in (gain, offset))
         if not (np.isfinite(gains).all() and np.isfinite(offsets).all() and gains.any()):
             raise ValueError("its scale factors and offsets must be finite, and the factors not zero")
@@ -91,7 +91,7 @@ class Bands:
         good: ArrayLike | None = None,
         *,
         units: str = "",
-    ) -> "Bands":
+    ) -> Bands:
         usable = None if good is None else np.asarray(good).ravel() != 0
         if wavelength is None:
             return cls(good=usable)
@@ -99,7 +99,7 @@ class Bands:
         widths = None if fwhm is None or not np.any(fwhm) else np.asarray(fwhm, float).ravel()
         return cls(*_in_nanometres(centres, widths, units.strip().lower()), usable)
 
-    def without(self, ranges: Iterable[Sequence[float]]) -> "Bands":
+    def without(self, ranges: Iterable[Sequence[float]]) -> Bands:
         """With the bands inside these ranges of wavelength marked as not good."""
         if self.wavelength is None:
             return self
@@ -144,7 +144,7 @@ class Description:
     bands: Bands = field(default_factory=Bands)
     grid: Grid = Grid()
     lookup: Lookup | None = None
-    masks: tuple["Description", ...] = ()  # of one band each; a pixel is kept where all are neither zero nor missing
+    masks: tuple[Description, ...] = ()  # of one band each; a pixel is kept where all are neither zero nor missing
     names: tuple[str, ...] = ()  # of the images
     metadata: Mapping[str, Any] = field(default_factory=dict)  # whatever else the file says, safe for JSON
 

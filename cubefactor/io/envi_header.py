@@ -47,7 +47,7 @@ class Header:
     fields: Mapping[str, str]
 
     @classmethod
-    def read(cls, url: str) -> "Header":
+    def read(cls, url: str) -> Header:
         if not is_header(files.head(url, 256)):
             raise InputError(f"{files.shown(url)} is not an ENVI header: it must be UTF-8 text that begins with ENVI.")
         text = files.read_text(url, limit=MAX_HEADER_BYTES)

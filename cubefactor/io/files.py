@@ -18,7 +18,7 @@ import fsspec
 
 from cubefactor.errors import CubefactorError, InputError
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 256 * 2**20
 _COARSEST_TIMESTAMP = 2  # seconds
@@ -90,7 +90,7 @@ def reading(url: str) -> Iterator[None]:
     """Name the file in whatever a format's library raises about it."""
     try:
         yield
-    except (CubefactorError, MemoryError):
+    except CubefactorError, MemoryError:
         raise
     except Exception as error:
         raise unreadable(url, error) from error

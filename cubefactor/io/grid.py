@@ -5,7 +5,7 @@ leaves that coordinate as it was, so a cube also numbers its pixels in `row` and
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import dask.array as da
@@ -15,8 +15,6 @@ import xarray as xr
 from cubefactor.errors import InputError
 from cubefactor.io.description import Grid, Lookup, Transform
 from cubefactor.io.stored import whole
-
-Maps = TypeVar("Maps", xr.DataArray, xr.Dataset)
 
 _PLACEMENT = ("spatial_ref", "lookup_table", "row", "column", "y", "x")
 _TILE = 512
@@ -38,7 +36,7 @@ def as_wkt(crs: Any) -> str:
 
 
 def grid_coordinates(grid: Grid, height: int, width: int) -> dict[str, xr.Variable]:
-    coordinates = {}
+    coordinates: dict[str, xr.Variable] = {}
     attrs = {"crs_wkt": grid.crs, "spatial_ref": grid.crs} if grid.crs else {}
     if grid.transform:
         attrs["GeoTransform"] = " ".join(map(repr, grid.transform))
@@ -123,7 +121,7 @@ def lookup_of(array: xr.DataArray) -> Lookup | None:
     return array.coords["lookup_table"].encoding.get("table") if "lookup_table" in array.coords else None
 
 
-def georeference(array: Maps, crs: Any, transform: Any) -> Maps:
+def georeference[Maps: (xr.DataArray, xr.Dataset)](array: Maps, crs: Any, transform: Any) -> Maps:
     """`array` in `crs` (whatever rasterio takes) under `transform` (an Affine, or six numbers in GDAL's order)."""
     numbers = transform.to_gdal() if hasattr(transform, "to_gdal") else transform
     try:

@@ -58,7 +58,7 @@ class GzipChunks(Hdf5Array):
                 target = values[_relative(part, [span.start for span in box])]
                 try:
                     skipped_filters, packed = dataset.id.read_direct_chunk(corner)
-                except (RuntimeError, OSError, ValueError):  # it was never written, and h5py knows what stands for it
+                except RuntimeError, OSError, ValueError:  # it was never written, and h5py knows what stands for it
                     skipped_filters = True
                 target[...] = dataset[part] if skipped_filters else self._inflated(packed)[_relative(part, corner)]
         return values

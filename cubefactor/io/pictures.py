@@ -8,15 +8,13 @@ import tarfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from cubefactor.errors import InputError
 from cubefactor.io import files
 from cubefactor.io.stored import Box, Shape, extent
-
-T = TypeVar("T")
 
 PLAIN_SUFFIXES = (".pgm", ".ppm", ".pnm", ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp")
 SUFFIXES = (*PLAIN_SUFFIXES, ".tif", ".tiff")  # a TIFF may be a cube as well
@@ -41,7 +39,7 @@ class Collection:
     names: tuple[str, ...]
     spans: tuple[tuple[int, int], ...] = ()  # in a tar, where each one starts and its length
 
-    def decoded(self, decode: Callable[[bytes], T]) -> Iterator[tuple[int, T]]:
+    def decoded[T](self, decode: Callable[[bytes], T]) -> Iterator[tuple[int, T]]:
         """The position of every file, and what `decode` makes of its bytes."""
         for index, content in self._contents():
             try:
@@ -57,11 +55,11 @@ class Collection:
     def label(self, name: str) -> str:
         return files.shown(self.url_of(name)) if self.kind == "folder" else f"{name} in {files.shown(self.url)}"
 
-    def subset(self, indices: Sequence[int]) -> "Collection":
+    def subset(self, indices: Sequence[int]) -> Collection:
         spans = tuple(self.spans[index] for index in indices) if self.spans else ()
         return replace(self, names=tuple(self.names[index] for index in indices), spans=spans)
 
-    def pictures(self) -> "Collection":
+    def pictures(self) -> Collection:
         found = [(files.natural_order(name), index) for index, name in enumerate(self.names) if _is_picture(name)]
         if not found:
             raise InputError(f"{files.shown(self.url)} holds no images ({', '.join(SUFFIXES)}).")

@@ -44,7 +44,7 @@ class _Table:
     def is_text(self, cell: str) -> bool:
         return cell.lower() not in _MISSING and not self.is_number(cell)
 
-    def below(self, count: int) -> "_Table":
+    def below(self, count: int) -> _Table:
         return replace(self, rows=self.rows[count:], lines=self.lines[count:])
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:

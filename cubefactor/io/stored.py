@@ -11,8 +11,8 @@ import numpy as np
 from cubefactor.errors import InputError
 from cubefactor.io import files
 
-Box = tuple[slice, ...]
-Shape = tuple[int, ...]
+type Box = tuple[slice, ...]
+type Shape = tuple[int, ...]
 
 _WORTH_MAPPING = 2**18  # values
 _LONGEST_LINE = 2**14  # values; a longer one is read in parts
@@ -58,7 +58,7 @@ class Raw:
     def end(self) -> int:
         return self.offset + math.prod(self.shape) * self.dtype.itemsize
 
-    def checked(self) -> "Raw":
+    def checked(self) -> Raw:
         if (size := files.size_of(self.url)) < self.end:
             raise InputError(
                 f"{files.shown(self.url)} is truncated: it has {size:,} bytes, and its header describes {self.end:,}."
@@ -225,7 +225,7 @@ class Cropped(_View):
 
     @property
     def grain(self) -> Shape:
-        return tuple(map(min, self.inner.grain, self.shape))
+        return tuple(map(min, self.inner.grain, self.shape, strict=True))
 
     def read(self, box: Box) -> np.ndarray:
         pairs = zip(self.box, box, strict=True)

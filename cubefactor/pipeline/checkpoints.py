@@ -32,7 +32,7 @@ class Progress(NamedTuple):
     history: dict[str, list[float]]
     iteration: int
 
-    def after(self, model: Any, states: States | None, figures: dict[str, float]) -> "Progress":
+    def after(self, model: Any, states: States | None, figures: dict[str, float]) -> Progress:
         for name, value in figures.items():
             self.history.setdefault(name, []).append(float(value))
         return Progress(model, states, self.history, self.iteration + 1)
@@ -77,7 +77,7 @@ class Checkpoints:
         filesystem, folder = fsspec.url_to_fs(self._folder(iteration))
         try:
             saved = dict(np.load(io.BytesIO(filesystem.cat_file(f"{folder}/model.npz")), allow_pickle=False))
-        except (ValueError, EOFError, BadZipFile):
+        except ValueError, EOFError, BadZipFile:
             raise InputError("is damaged: restore it") from None
         if saved["format"] > FORMAT_VERSION:
             raise InputError("is from a newer cubefactor: finish the job with that")

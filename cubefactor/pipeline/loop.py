@@ -55,7 +55,7 @@ def iterate(method: Method, matrix: Matrix, *, max_iter: int, tol: float) -> Fit
                 if not quiet:
                     _announce(progress, max_iter, pace)
                 progress = checkpoints.keep_if_due(progress)
-        except (KeyboardInterrupt, StoppedError):
+        except KeyboardInterrupt, StoppedError:
             checkpoints.keep_on_exit(progress)
             raise
     settled = has_settled(progress.history["error"], tol)

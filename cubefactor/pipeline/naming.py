@@ -13,7 +13,7 @@ from cubefactor.pipeline.results import variable
 from cubefactor.tasks.unmixing.matching import best_matches
 from cubefactor.tasks.unmixing.resampling import Sensor, resample
 
-SpectraLike = str | os.PathLike[str] | xr.DataArray | xr.Dataset | np.ndarray
+type SpectraLike = str | os.PathLike[str] | xr.DataArray | xr.Dataset | np.ndarray
 _MATCHES = 5
 _LEAST_OVERLAP = 0.1  # of the cube's good bands
 
@@ -24,7 +24,7 @@ class Spectra(NamedTuple):
     sensor: Sensor | None
 
     @classmethod
-    def of(cls, given: Any, role: str) -> "Spectra":
+    def of(cls, given: Any, role: str) -> Spectra:
         """From a file, a library, a result or a (spectrum, band) array. `role` is what messages call it."""
         if isinstance(given, str | os.PathLike):
             from cubefactor.io.libraries import open_library
@@ -45,16 +45,16 @@ class Spectra(NamedTuple):
         return cls(plain.values, names, sensor_of(given))
 
     @classmethod
-    def _of_array(cls, given: Any, role: str) -> "Spectra":
+    def _of_array(cls, given: Any, role: str) -> Spectra:
         try:
             values = np.atleast_2d(np.ma.filled(np.ma.asarray(given, np.float64), np.nan))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(f"the {role} must be a path, a result or an array of numbers") from None
         if values.ndim != 2 or not values.size:
             raise InputError(f"the {role} must be (spectrum, band), but the shape is {values.shape}")
         return cls(np.where(np.isfinite(values), values, np.nan), np.full(len(values), "", object), None)
 
-    def on_bands(self, sensor: Sensor | None, good: np.ndarray, role: str) -> "Spectra":
+    def on_bands(self, sensor: Sensor | None, good: np.ndarray, role: str) -> Spectra:
         """Resampled by wavelength if both sides have wavelengths, and otherwise taken band for band."""
         count, bands = self.values.shape
         if sensor and self.sensor:
@@ -95,7 +95,7 @@ class Matches(NamedTuple):
     spectra: np.ndarray  # (component, match, band), at the endmember's brightness
 
     @classmethod
-    def of(cls, endmembers: np.ndarray, good: np.ndarray, library: Spectra) -> "Matches":
+    def of(cls, endmembers: np.ndarray, good: np.ndarray, library: Spectra) -> Matches:
         """`endmembers` are (k, good band), and `library` is on all of the cube's bands."""
         # On few bands anything is close to anything, so a spectrum must cover half of what the fullest one does.
         cover = np.isfinite(library.values[:, good]).sum(axis=1)

@@ -122,7 +122,7 @@ def _given(init: Any, matrix: Matrix, k: int) -> Factors:
     samples, features = sum(source.samples for source in matrix.sources), len(matrix.good)
     try:
         basis, coefficients = (np.asarray(part, np.float32) for part in init)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("init must be a pair of arrays: the basis and the coefficients") from None
     if any(part.shape[:1] != (k,) or part.size != k * n for part, n in ((basis, features), (coefficients, samples))):
         raise InputError(
@@ -140,7 +140,7 @@ class _Totals(NamedTuple):
     squared_error: float
     peaks: np.ndarray  # each component's largest coefficient
 
-    def merge(self, other: "_Totals") -> "_Totals":
+    def merge(self, other: _Totals) -> _Totals:
         return _Totals(self.squared_error + other.squared_error, np.maximum(self.peaks, other.peaks))
 
 

@@ -20,7 +20,7 @@ VIRIDIS = ("#440154", "#472d7b", "#3b528b", "#2c728e", "#21918c", "#28ae80", "#5
 MAGMA = ("#000004", "#1d1147", "#51127c", "#832681", "#b73779", "#e75263", "#fc8961", "#fec488", "#fcfdbf")
 GREYS = ("#000000", "#ffffff")
 
-Style = Literal["line", "thin", "dashed", "dotted", "points", "bars"]
+type Style = Literal["line", "thin", "dashed", "dotted", "points", "bars"]
 
 
 class Axis(NamedTuple):

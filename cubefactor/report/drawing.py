@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from cubefactor.report.charts import Chart, Classes, Picture, Style
 
-Panel = Chart | Picture | Classes
+type Panel = Chart | Picture | Classes
 
 _LINES: dict[Style, dict[str, Any]] = {
     "line": {"linewidth": 1.5},

@@ -11,7 +11,7 @@ import xarray as xr
 
 from cubefactor.report.markup import duration
 
-Rows = list[tuple[str, str]]
+type Rows = list[tuple[str, str]]
 
 _JOBS = {"nmf": "Nonnegative factorization", "unmix": "Spectral unmixing", "nbmf": "Nonnegative/binary factorization"}
 _STOPS = {"tol": "converged", "max_iter": "stopped at the limit"}

@@ -12,7 +12,7 @@ from cubefactor.report.charts import VIRIDIS, Chart, Picture, bright_end
 from cubefactor.report.component_figures import Spectra, colours
 from cubefactor.report.markup import fill
 
-Overview = Mapping[str, np.ndarray]
+type Overview = Mapping[str, np.ndarray]
 
 # What the components share, however many they are. With the other figures, the worst case stays under 5 MB.
 _PIXELS = 1_600_000

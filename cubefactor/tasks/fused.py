@@ -41,7 +41,7 @@ class Quadratic(NamedTuple):
     inverse: np.ndarray
 
     @classmethod
-    def of(cls, gram: np.ndarray, rule: Rule) -> "Quadratic":
+    def of(cls, gram: np.ndarray, rule: Rule) -> Quadratic:
         if not isinstance(rule, Sweep):
             return cls(frozen(gram), frozen(gram[:0]))
         diagonal = gram.diagonal()
@@ -61,7 +61,7 @@ class Operator(NamedTuple):
     rule: Rule
 
     @classmethod
-    def of(cls, basis: np.ndarray, unit: float, rule: Rule) -> "Operator":
+    def of(cls, basis: np.ndarray, unit: float, rule: Rule) -> Operator:
         exact = basis.astype(np.float64)
         return cls(frozen(exact / unit), Quadratic.of(exact @ exact.T, rule), unit, rule)
 

@@ -22,7 +22,7 @@ class Census(NamedTuple):
     lowest: np.ndarray  # for each feature, bounds that are equal only where every sample holds the same value
     highest: np.ndarray
 
-    def merge(self, other: "Census") -> "Census":
+    def merge(self, other: Census) -> Census:
         totals = (mine + theirs for mine, theirs in zip(self[:4], other[:4], strict=True))  # type: ignore[operator]
         return Census(*totals, np.minimum(self.lowest, other.lowest), np.maximum(self.highest, other.highest))  # type: ignore[call-arg]
 

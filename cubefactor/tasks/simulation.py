@@ -17,7 +17,7 @@ class Landscape(NamedTuple):
     seed: int
 
     @classmethod
-    def draw(cls, wavelengths: np.ndarray, k: int, size: int, *, snr: float, bad_bands: bool, seed: int) -> "Landscape":
+    def draw(cls, wavelengths: np.ndarray, k: int, size: int, *, snr: float, bad_bands: bool, seed: int) -> Landscape:
         """`size` is the scene's extent in pixels. Patches grow with it, up to a few hundred pixels."""
         random = np.random.default_rng(seed)
         endmembers = np.array([_spectrum(wavelengths, random) for _ in range(k)], np.float32)

@@ -43,7 +43,7 @@ class Sweep(NamedTuple):
     sweeps: int
 
 
-Rule = Multiply | Descend | Sweep
+type Rule = Multiply | Descend | Sweep
 
 
 class Problem(NamedTuple):

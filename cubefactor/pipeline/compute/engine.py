@@ -13,7 +13,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dask.tokenize import normalize_token
 from dask.typing import Key
 
-Held = DataNode | TaskRef  # a value here or a future on a cluster; as a task's argument, it stands for the value
+type Held = DataNode | TaskRef  # a value here or a future on a cluster; as a task's argument, it stands for the value
 
 
 class _Graph(dict[Key, Any]):
@@ -31,7 +31,7 @@ class Engine:
         self._recent: deque[list[Held]] = deque(maxlen=2)
 
     @classmethod
-    def in_this_thread(cls) -> "Engine":
+    def in_this_thread(cls) -> Engine:
         return cls(dask.get)
 
     @property

@@ -16,10 +16,10 @@ class ArrayFile(NamedTuple):
     url: str
 
     @classmethod
-    def at(cls, folder: str, block: int) -> "ArrayFile":
+    def at(cls, folder: str, block: int) -> ArrayFile:
         return cls(f"{folder}/{block}.npy")
 
-    def write(self, array: np.ndarray) -> "ArrayFile":
+    def write(self, array: np.ndarray) -> ArrayFile:
         with fsspec.open(self.url, "wb", expand=False) as file:
             np.save(file, array, allow_pickle=False)
         return self

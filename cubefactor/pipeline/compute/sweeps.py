@@ -16,7 +16,7 @@ from cubefactor.pipeline.compute.allocator import reuse_freed_memory
 from cubefactor.pipeline.compute.engine import Engine, task_name
 from cubefactor.pipeline.compute.states import ArrayFile, Outcome, States, resolve
 
-Combine = Callable[[Any, Any], Any]
+type Combine = Callable[[Any, Any], Any]
 _MOST_BLOCKS_IN_A_TASK = 32
 _FAN_IN = 16
 

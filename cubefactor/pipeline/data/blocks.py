@@ -17,8 +17,8 @@ from dask.typing import Key
 
 from cubefactor.tasks.screening import GAPPY, VALID, Census, screen
 
-Chunks = tuple[tuple[int, ...], ...]
-Reader = Callable[[], np.ndarray]
+type Chunks = tuple[tuple[int, ...], ...]
+type Reader = Callable[[], np.ndarray]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from cubefactor.pipeline.data.survey import survey
 from cubefactor.pipeline.settings.base import FitSettings
 from cubefactor.tasks.screening import VALID
 
-Step = Callable[..., tuple[Any, Any]]
+type Step = Callable[..., tuple[Any, Any]]
 
 
 class Maps(NamedTuple):

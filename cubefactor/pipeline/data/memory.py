@@ -26,14 +26,14 @@ class Budget(NamedTuple):
     free: int
 
     @classmethod
-    def of_machine(cls, limit: int | None, processes: int = 1) -> "Budget":
+    def of_machine(cls, limit: int | None, processes: int = 1) -> Budget:
         if limit:
             return cls(limit, limit - processes * PROCESS_BYTES)
         unused = min(_machine_bytes() - psutil.Process().memory_info().rss, psutil.virtual_memory().available)
         return cls(_machine_bytes(), int(_USABLE * unused) - (processes - 1) * PROCESS_BYTES)
 
     @classmethod
-    def of_cluster(cls, client: Any, limit: int | None) -> "Budget":
+    def of_cluster(cls, client: Any, limit: int | None) -> Budget:
         """The workers' own limits. `limit`, which is for this machine, serves only if they have none."""
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         if not workers or not all(worker["memory_limit"] for worker in workers):
@@ -41,7 +41,7 @@ class Budget(NamedTuple):
         total = sum(worker["memory_limit"] for worker in workers)
         return cls(total, int(_WORKER_SHARE * max(total - len(workers) * PROCESS_BYTES, total / 4)))
 
-    def share(self, parts: int) -> "Budget":
+    def share(self, parts: int) -> Budget:
         return self._replace(free=self.free // parts)
 
     def affordable_threads(self, block_bytes: int) -> int:

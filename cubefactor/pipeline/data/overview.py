@@ -11,7 +11,7 @@ from cubefactor.pipeline.data.blocks import Block, Window
 from cubefactor.pipeline.data.sources import Source
 from cubefactor.tasks.screening import VALID
 
-Overview = dict[str, Any]
+type Overview = dict[str, Any]
 _PIXELS = 400**2
 _SAMPLES = 20_000
 _ORIGINALS = 12
@@ -27,7 +27,7 @@ class Quicklook(NamedTuple):
     stride: int
 
     @classmethod
-    def of(cls, source: Source, good: np.ndarray) -> "Quicklook":
+    def of(cls, source: Source, good: np.ndarray) -> Quicklook:
         """True colour where the bands cover it, and otherwise three bands from across the spectrum."""
         features = (np.array([0.75, 0.45, 0.15]) * good.sum()).astype(int)
         if "wavelength" in source.labelled.coords:

@@ -10,8 +10,8 @@ import xarray as xr
 
 from cubefactor.errors import InputError
 
-Kind = Literal["cube", "images", "matrix"]
-Data = xr.DataArray | np.ndarray | da.Array
+type Kind = Literal["cube", "images", "matrix"]
+type Data = xr.DataArray | np.ndarray | da.Array
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Source:
     grid: np.ndarray | da.Array  # (row, column, feature); image sets and matrices have one column
 
     @classmethod
-    def of(cls, data: Any) -> "Source":
+    def of(cls, data: Any) -> Source:
         array = _label(data)
         if array.dtype.kind not in "buif":
             raise InputError(f"the data must hold real numbers, not {array.dtype}")
@@ -55,7 +55,7 @@ def _label(data: Any) -> xr.DataArray:
     else:
         try:
             array = xr.DataArray(data if np.ma.isMaskedArray(data) else np.asarray(data))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(
                 f"the data must be one rectangular array, which this {type(data).__name__} is not"
             ) from None

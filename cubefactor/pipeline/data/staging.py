@@ -21,7 +21,7 @@ class Staged:
     edges: tuple[np.ndarray, ...]  # where the chunks begin and end, along each axis
 
     @classmethod
-    def copy_of(cls, grid: da.Array, folder: str, compute: Callable[..., Any]) -> "Staged":
+    def copy_of(cls, grid: da.Array, folder: str, compute: Callable[..., Any]) -> Staged:
         staged = cls(folder, tuple(np.cumsum((0, *sizes)) for sizes in grid.chunks))
         compute(grid.map_blocks(staged._write, chunks=(1, 1, 1), meta=np.empty((0, 0, 0), bool)))
         return staged

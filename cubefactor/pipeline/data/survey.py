@@ -41,7 +41,7 @@ class _Findings(NamedTuple):
     drawn: list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # lots, indices and values
     glimpses: list[tuple[Window, np.ndarray]]
 
-    def merge(self, other: "_Findings") -> "_Findings":
+    def merge(self, other: _Findings) -> _Findings:
         shared = {n: census.merge(other.censuses[n]) for n, census in self.censuses.items() if n in other.censuses}
         return _Findings(
             self.censuses | other.censuses | shared, self.drawn + other.drawn, self.glimpses + other.glimpses

@@ -76,7 +76,7 @@ def _watching(client: Any, timeout: float) -> Iterator[None]:
         raise CubefactorError(
             f"workers keep dying on {error.task}, perhaps for lack of memory: see their logs"
         ) from None
-    except (CancelledError, ClosedClientError, CommClosedError):
+    except CancelledError, ClosedClientError, CommClosedError:
         raise CubefactorError(
             "the cluster's scheduler, or all its workers, were lost. Repeat the command to resume"
         ) from None

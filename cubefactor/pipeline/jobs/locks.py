@@ -43,7 +43,7 @@ def _take_file_lock(path: Path, stack: ExitStack, busy: OutputBusyError) -> bool
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if not os.path.samestat(os.fstat(file.fileno()), path.stat()):  # the last holder removed what we locked
             raise busy
-    except (BlockingIOError, FileNotFoundError):
+    except BlockingIOError, FileNotFoundError:
         raise busy from None
     except OSError as error:
         if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
@@ -62,7 +62,7 @@ def _lease(filesystem: Any, path: str, busy: OutputBusyError) -> Iterator[Callab
     def holder() -> dict[str, Any] | None:
         try:
             return json.loads(filesystem.cat_file(path))
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return None
 
     def confirm() -> None:

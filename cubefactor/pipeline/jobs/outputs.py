@@ -24,7 +24,7 @@ from cubefactor.pipeline.jobs.publishing import Output
 from cubefactor.pipeline.results import MASKING
 from cubefactor.pipeline.settings.jobs import Job
 
-Renderer = Callable[[xr.Dataset, Mapping[str, Any], Mapping[str, np.ndarray]], str]
+type Renderer = Callable[[xr.Dataset, Mapping[str, Any], Mapping[str, np.ndarray]], str]
 
 
 def file_names(job: Job, scene: xr.DataArray) -> list[str]:

@@ -60,7 +60,7 @@ class Output:
         existed = self.filesystem.exists(self.path)
         try:
             self.filesystem.makedirs(self.path, exist_ok=True)
-        except (FileExistsError, NotADirectoryError):
+        except FileExistsError, NotADirectoryError:
             raise InputError(f"the output {self.url} must be a folder, but there is a file in its place") from None
         try:
             with locked(self.filesystem, self.path) as self._confirm_lock:
@@ -163,7 +163,7 @@ class Output:
     def _record(self, folder: str) -> dict[str, Any] | None:
         try:
             record = json.loads(self.filesystem.cat_file(f"{folder}/{RUN}"))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
         return record if isinstance(record, dict) and "cubefactor_format" in record else None
 

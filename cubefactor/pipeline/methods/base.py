@@ -92,7 +92,8 @@ class NmfMethod(ABC):
         dead = model.idle >= self.patience
         if dead.any():
             basis = model.basis.copy()
-            basis[dead] = starts.lifted(starts.worst_fitted(self.matrix.sample / self.unit, basis[~dead], dead.sum()))
+            worst = starts.worst_fitted(self.matrix.sample / self.unit, basis[~dead], int(dead.sum()))
+            basis[dead] = starts.lifted(worst)
             states = self.matrix.sweep(_revive_block, states, dead, self.revived_share, self.settings.sum_to_one)[0]
             model = model._replace(basis=basis, previous=basis, idle=np.where(dead, 0, model.idle))
         move = self.move(model, states)

@@ -15,7 +15,7 @@ _LONGEST_SEARCH = 40  # rungs in one round: enough to cross the whole range of f
 _LADDER = np.array([0, -1])  # one pass takes the step of a rung, and also tests the next longer one
 
 # Takes the step of the first size; returns what came of it, and the Armijo sums of every size.
-Attempt = Callable[[np.ndarray], tuple[Any, np.ndarray]]
+type Attempt = Callable[[np.ndarray], tuple[Any, np.ndarray]]
 
 
 class Papnmf(NmfMethod):

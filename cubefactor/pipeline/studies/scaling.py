@@ -68,7 +68,7 @@ class Run(NamedTuple):
         """Undefined if a worker had nothing to do."""
         return float(self.busy.max() / self.busy.min()) if self.busy.all() else math.nan
 
-    def agrees_with(self, other: "Run") -> bool:
+    def agrees_with(self, other: Run) -> bool:
         return self.errors == other.errors and np.array_equal(self.basis, other.basis)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from cubefactor.tasks.samplers.qubos import Qubos
 from cubefactor.tasks.samplers.schedule import HOLD, Schedule
 
-Seed = tuple[int, ...]
+type Seed = tuple[int, ...]
 
 
 class Tally(NamedTuple):

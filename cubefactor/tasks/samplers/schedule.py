@@ -16,11 +16,11 @@ class Schedule(NamedTuple):
     points: tuple[tuple[float, float], ...]
 
     @classmethod
-    def forward(cls) -> "Schedule":
+    def forward(cls) -> Schedule:
         return cls(((0.0, 0.0), (FORWARD_TIME, 1.0)))
 
     @classmethod
-    def reverse(cls, reversal: float, hold: float) -> "Schedule":
+    def reverse(cls, reversal: float, hold: float) -> Schedule:
         """Eq. 8, for the reversal distance r and the reversal time t_r."""
         corners = (0.0, 1.0), (_RAMP, 1 - reversal), (_RAMP + hold, 1 - reversal), (2 * _RAMP + hold, 1.0)
         return cls(tuple(dict.fromkeys(corners)))  # with no hold, a QPU would refuse the repeated time

@@ -20,7 +20,7 @@ class Unmixer(NamedTuple):
     sum_to_one: bool  # whether brightness is held at 1
 
     @classmethod
-    def of(cls, endmembers: np.ndarray, weights: np.ndarray | None = None, *, sum_to_one: bool = False) -> "Unmixer":
+    def of(cls, endmembers: np.ndarray, weights: np.ndarray | None = None, *, sum_to_one: bool = False) -> Unmixer:
         """Projecting on orthonormal axes, not on the endmembers, keeps float32 from squaring their condition."""
         endmembers = endmembers.astype(np.float64)
         weights = np.ones(endmembers.shape[1]) if weights is None else weights

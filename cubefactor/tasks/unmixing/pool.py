@@ -59,7 +59,7 @@ class Lottery(NamedTuple):
     rate: float  # the chance of an ordinary pixel
 
     @classmethod
-    def of(cls, background: Background, sample: np.ndarray, total: int) -> "Lottery":
+    def of(cls, background: Background, sample: np.ndarray, total: int) -> Lottery:
         """The lottery that draws about POOL_SIZE of `total` pixels, judging by a uniform `sample` of them."""
         with np.errstate(over="ignore", invalid="ignore"):
             usual, high = np.nanquantile(background.measure(sample), [0.5, 0.98], axis=1, keepdims=True)

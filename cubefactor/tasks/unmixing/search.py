@@ -10,7 +10,7 @@ from cubefactor.tasks.unmixing.matching import spectral_angles, unit_rows
 from cubefactor.tasks.unmixing.pool import Pool, fewest_pixels
 from cubefactor.tasks.unmixing.recipes import View
 
-Mapper = Callable[..., list[Any]]  # (function, items, *shared) -> [function(item, *shared) for item in items]
+type Mapper = Callable[..., list[Any]]  # (function, items, *shared) -> [function(item, *shared) for item in items]
 
 _SIMPLEX_STARTS, _NATURAL_STARTS = 5, 20  # a real scene has more local minima
 _TIE = 1.04  # starts whose mean squared misfits are within this ratio are equally good
